@@ -47,7 +47,9 @@ def welch(a: Array, b: Array, alpha: float = ALPHA) -> Estimate | None:
 def welch_anova(groups: Sequence[Array]) -> float | None:
     """The p that all groups share a mean, whatever their spreads (Welch 1951).
 
-    Groups of under two tasks are left out; None if under two groups remain.
+    Welch's test fires far too often on many small groups. So where any group has fewer tasks than there
+    are groups, Brown and Forsythe's must agree, and p is the larger. Groups of under two tasks are left
+    out; None if under two groups remain.
     """
     usable = [group for group in groups if len(group) >= 2]
     k = len(usable)
@@ -58,7 +60,8 @@ def welch_anova(groups: Sequence[Array]) -> float | None:
     shares = 1 / variances / (1 / variances).sum()
     between = float((np.square(means - shares @ means) / variances).sum()) / (k - 1)
     doubt = float((np.square(1 - shares) / (sizes - 1)).sum()) / (k**2 - 1)
-    return f_p_value(between / (1 + 2 * (k - 2) * doubt), k - 1, 1 / (3 * doubt))
+    p = f_p_value(between / (1 + 2 * (k - 2) * doubt), k - 1, 1 / (3 * doubt))
+    return p if sizes.min() >= k else max(p, _brown_forsythe(sizes, means, variances * sizes))
 
 
 def holm(p_values: Sequence[float], alpha: float = ALPHA) -> list[float]:
@@ -149,6 +152,17 @@ def sign_test(plus: int, minus: int) -> float:
     if plus == minus:
         return 1.0
     return min(1.0, 2 * float(special.betainc(max(plus, minus), min(plus, minus) + 1, 0.5)))
+
+
+def _brown_forsythe(sizes: Array, means: Array, variances: Array) -> float:
+    """Brown and Forsythe's (1974) test of equal means, with Mehrotra's (1997) degrees of freedom."""
+    shares = sizes / sizes.sum()
+    expected = (1 - shares) * variances
+    total = float(expected.sum())
+    between = float(sizes @ np.square(means - shares @ means))
+    df_between = total**2 / float((1 - 2 * shares) @ np.square(variances) + (shares @ variances) ** 2)
+    df_within = total**2 / float((np.square(expected) / (sizes - 1)).sum())
+    return f_p_value(between / total, df_between, df_within)
 
 
 def _in_mixed_category(category: Codes, source: Codes) -> Codes:

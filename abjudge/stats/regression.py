@@ -50,10 +50,12 @@ class Fit:
     def __init__(self, y: Array, design: Design) -> None:
         self._design = design
         self._coefficients = design.basis.T @ y
-        left_out_errors = (y - design.basis @ self._coefficients) / design.slack
-        scores = design.basis * left_out_errors[:, None]
+        residuals = y - design.basis @ self._coefficients
+        self._residual_df = float(design.slack.sum())
+        self._pooled_variance = max(float(residuals @ residuals), MIN_SQUARES) / self._residual_df
+        scores = design.basis * (residuals / design.slack)[:, None]
         variances, self._directions = np.linalg.eigh(scores.T @ scores)
-        self._variances = np.maximum(variances, MIN_SQUARES / design.slack.sum())
+        self._variances = np.maximum(variances, MIN_SQUARES / self._residual_df)
 
     def contrast(self, weights: Array, alpha: float) -> Estimate | None:
         """A weighted sum of the columns' coefficients. None where the data cannot identify it."""
@@ -68,11 +70,18 @@ class Fit:
         return t_estimate(float(in_basis @ self._coefficients), se, df, alpha)
 
     def joint_p(self) -> float:
-        """Wald test that no column matters."""
-        design = self._design
+        """Wald test that no column matters.
+
+        Given many columns that each rest on a few tasks, Wald finds whichever happened to vary least. So
+        with more than one, the ordinary F test, which pools the variance, must agree: p is the larger.
+        """
+        design, rank = self._design, self._design.rank
         wald = float((np.square(self._coefficients @ self._directions) / self._variances).sum())
-        df = design.rank * self._degrees_of_freedom(np.square(design.basis).sum(axis=1))
-        return f_p_value(wald / design.rank, design.rank, df)
+        robust = f_p_value(wald / rank, rank, rank * self._degrees_of_freedom(np.square(design.basis).sum(axis=1)))
+        if rank == 1:
+            return robust
+        explained = float(self._coefficients @ self._coefficients) / rank
+        return max(robust, f_p_value(explained / self._pooled_variance, rank, self._residual_df))
 
     def _degrees_of_freedom(self, influence: Array) -> float:
         return max(1.0, 1 / float((np.square(influence) / self._design.slack).sum()))

@@ -97,7 +97,7 @@ def _parse(typed: str) -> dict[str, Any]:
 
 def _values(assertion: dict[str, Any], variables: dict[str, Any]) -> list[str] | None:
     """The values with their variables filled. None where only promptfoo could work them out."""
-    value = assertion.get("value")
+    value: Any = assertion.get("value")
     several = isinstance(value, list) and assertion["type"].endswith(("-all", "-any"))
     values = value if several else [value]
     if "transform" in assertion or assertion.get("weight") == "0":

@@ -91,8 +91,10 @@ class Task:
 
     @staticmethod
     def restore(body: dict[str, Any]) -> "Task":
-        checks = Checks(**_tuples(body["checks"])) if "checks" in body else NO_CHECKS
-        return Task(**_tuples(body) | {"checks": checks})
+        values = _tuples(body)
+        if "checks" in values:
+            values["checks"] = Checks(**_tuples(values["checks"]))
+        return Task(**values)
 
 
 _CONTENT = [f.name for f in fields(Task) if f.name not in ("place", "checks")]

@@ -11,13 +11,14 @@ from abjudge.models.types import Model
 
 # Set through `extra`, these would defeat the budget's cap or change the shape of the reply.
 _RESERVED = {"model", "messages", "stream", "n", "max_tokens", "max_completion_tokens"}
+_OFFICIAL = (".api.openai.com", ".api.anthropic.com")  # regional hosts are subdomains
 _KEY_LIKE = r"\bsk-[\w*.-]{6,}|[\w-]{0,40}\*{3,}[\w-]*"
 
 
 @dataclass(frozen=True, slots=True)
 class Access:
     url: str  # with no credentials and no query
-    official: bool  # the provider's own server, as against a compatible one
+    official: bool  # OpenAI's or Anthropic's own server, as against a compatible one
     variable: str  # where the key was found
     key: str = field(repr=False)
     login: tuple[str, str] | None = field(repr=False)  # the user and password in the base URL
@@ -36,10 +37,9 @@ class Access:
 def access(model: Model, env: Mapping[str, str]) -> Access:
     variable, url = _variable(model, env), registry.endpoint(model, env)
     parts = urlsplit(registry.base_url(model, env))
-    usual_host = urlsplit(registry.PROVIDERS[model.provider].url).hostname
     return Access(
         url=url,
-        official=f".{parts.hostname}".endswith(f".{usual_host}"),  # regional hosts are subdomains
+        official=f".{parts.hostname}".endswith(_OFFICIAL),
         variable=variable,
         key=env.get(variable, ""),
         login=(unquote(parts.username), unquote(parts.password or "")) if parts.username is not None else None,

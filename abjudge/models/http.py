@@ -50,13 +50,16 @@ class HttpProvider(ABC):
         self._errors = (sdk.APIError, httpx2.HTTPError, aiohttp.ClientError, OSError)
         # A whole address spares the SDK from joining it to the base on every call.
         self._url = access.url + self.path
+        # The SDK's other time-outs restart with every byte, so `send` keeps a deadline of its own.
+        timeout = httpx2.Timeout(None, connect=_CONNECT_TIMEOUT)
+        # Spelled out, because the SDK deep-copies the default of every option that a call leaves out.
+        self._options = {"headers": {}, "max_retries": 0, "timeout": timeout}
         self.client = getattr(sdk, self.client_name)(
             **{"api_key": access.key or _NO_KEY, **options},
             base_url=access.url,
             default_query=access.query or None,
             max_retries=0,
-            # The SDK's other time-outs restart with every byte, so `send` keeps a deadline of its own.
-            timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
+            timeout=timeout,
             # The engine limits the calls in flight. To aiohttp, 0 is no limit, and None is 100.
             http_client=sdk.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0), auth=access.login),
         )
@@ -76,7 +79,7 @@ class HttpProvider(ABC):
     async def call(self, request: Request) -> Reply:
         content = self.encoded(request)
         try:
-            response = await self.send("post", self._url, content=content)
+            response = await self.send("post", self._url, content=content, options=self._options)
         except CallError as error:
             if error.reason != "bad-request" or self.access.official:
                 raise

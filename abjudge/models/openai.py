@@ -32,8 +32,10 @@ class Chat(HttpProvider):
 
     def __init__(self, model: Model, env: Mapping[str, str]) -> None:
         super().__init__(model, access.access(model, env))
-        # The SDK takes these from the process's environment, and would send them to any service.
+        # The SDK takes an OpenAI account's details from the process's environment, and would send them anywhere.
         self.client.organization = self.client.project = self.client.admin_api_key = None
+        if model.provider != "openai":
+            self.client._custom_headers = {}  # OPENAI_CUSTOM_HEADERS, which no public option turns off
         self.cap_name = "max_tokens"  # Ollama and others silently ignore the newer name
 
     def body(self, request: Request) -> Json:

@@ -92,6 +92,8 @@ def yaml_values(path: Path, text: str) -> list[tuple[int, Any]]:
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        if "nesting" in cause:  # the scanner looks ahead, and can meet its own limit before we meet ours
+            raise InputError(f"{path}, line {builder.line}: {TOO_DEEP}") from None
         raise InputError(
             f"{path}, line {mark.line + 1 if mark else builder.line}: not valid YAML: {cause}. "
             "Indent with spaces, and put 'quotes' round text that holds a colon or starts with a symbol."

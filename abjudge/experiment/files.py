@@ -16,6 +16,7 @@ _SAVE_AS_UTF8 = 'Save it as UTF-8 (in Excel, "CSV UTF-8"; in Notepad, Encoding: 
 
 # A sign of a usual slip in the line that failed, and its fix. The first that matches is given.
 _TOML_HINTS = (
+    (r"^\s*```", "Delete the ``` lines."),
     (r"[“”‘’„]", 'Replace curly quotes with straight ones (").'),
     (r"\\", "Write a path with / in place of \\, or put the text in 'single quotes'."),
     (r"[\xa0\u200b\u3000]", "Replace the non-breaking or invisible space with an ordinary one."),
@@ -87,9 +88,6 @@ def _toml_problem(path: Path, text: str, message: str) -> str:
     return f"{path}, line {where[1]}: not valid TOML: {message[: where.start()]}. {hint}"
 
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
 def flaw(values: dict[str, Any] | list[Any], depth: int = 1) -> str | None:
     """What makes parsed values unfit to use: nesting or text past its limit, or text that cannot be stored."""
     if depth > limits.NESTING:
@@ -98,8 +96,10 @@ def flaw(values: dict[str, Any] | list[Any], depth: int = 1) -> str | None:
         if isinstance(value, str):
             if len(value) > limits.CELL_CHARS:
                 return f"a value is longer than the limit of {limits.CELL_CHARS:,} characters. Shorten it."
-            if not value.isascii() and (half := _SURROGATE.search(value)):
-                return f"\\u{ord(half[0]):x} is half of a character (a lone surrogate). Complete it or remove it."
+            try:
+                value.encode()
+            except UnicodeEncodeError as error:
+                return f"{value[error.start]!a} is half of a character (a lone surrogate). Complete it or remove it."
         elif isinstance(value, dict | list) and (problem := flaw(value, depth + 1)):
             return problem
     return None

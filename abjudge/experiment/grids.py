@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 from abjudge import limits
 from abjudge.errors import InputError
-from abjudge.experiment.files import TOO_LARGE, read_bytes, read_text
+from abjudge.experiment.files import TOO_LARGE, read_bytes
 from abjudge.experiment.task import COLUMN_ROLES, column_key
 
 _TOP_ROWS = 30  # how far down a header is looked for
 _NO_DELIMITER = "\0"  # read_text lets none through
+_STRAY_CELLS = "Delete any stray cell far from the table, or save the sheet as CSV."
 _NOT_A_NAME = re.compile(r"[?!.。？！؟]$|^[\d.,]+$|^.{41}|^(\S+\s+){4}\S", re.DOTALL)
 
 
@@ -48,16 +49,15 @@ def _find_header(top: list[list[str]]) -> Header | None:
     if best or not rows:
         return best
     index, cells = next((row for row in rows if len(row[1]) > 1), rows[0])
-    if index > rows[0][0] + 1 and filled(top[index - 1]) and len(rows[-1][1]) == 1:
-        index, cells = rows[0]  # one column, with a comma in some of its cells
-    if index == rows[0][0] + 1 and rows[0][1][0].isidentifier():
-        index, cells = rows[0]  # a single word straight above is a name, not a title
+    # Lone cells above the first wide row are a title, unless they read as one column with a comma in its text.
+    first, [name, *_] = rows[0]
+    if index > first and filled(top[first + 1]) and (name.isidentifier() or top[index][1].startswith(" ")):
+        index, cells = rows[0]
     return None if any(map(_NOT_A_NAME.search, cells)) else Header(index, 0)
 
 
-def csv_grid(path: Path, delimiter: str) -> Grid:
+def csv_grid(path: Path, text: str, delimiter: str) -> Grid:
     """`delimiter` is what the file's name suggests; the header decides."""
-    text = read_text(path)
     candidates = dict.fromkeys(delimiter + ",;\t|")
     if declared := re.match(r"sep=([^\w\s\"]|\t)\n", text):  # Excel's own first line
         text, candidates = text[declared.end() - 1 :], {declared[1]: None}
@@ -86,9 +86,8 @@ def _top(text: str, delimiter: str) -> list[list[str]]:
 
 def _fit(top: list[list[str]]) -> tuple[int, int, int]:
     """How well a delimiter reads the top of a file; more is better."""
-    if not (header := _find_header(top)):
-        return -1, 0, 0
-    width = len(top[header.row])
+    header = _find_header(top) or Header(0, 0)
+    width = len(top[header.row]) if top else 0
     return header.known, sum(len(row) == width for row in top) if width > 1 else 0, width
 
 
@@ -100,11 +99,9 @@ def _csv_rows(path: Path, reader: Iterator[list[str]]) -> Iterator[list[str]]:
             yield row
     except csv.Error as error:
         if "field limit" in str(error):
-            problem = f"a cell is longer than the limit of {limits.CELL_CHARS:,} characters. Shorten it, or close"
-            problem += " the quote that opens it."
+            problem = f"a cell is past the limit of {limits.CELL_CHARS:,} characters. Shorten it, or close its quote."
         else:
-            problem = 'a quote is never closed, or text follows it. Put the whole cell in "quotes", and write'
-            problem += ' each quote inside it as "".'
+            problem = 'a quote is never closed, or has text after it. Quote the whole cell, with "" for each " in it.'
         raise InputError(f"{path}, row {read + 1}: {problem}") from None
 
 
@@ -120,7 +117,10 @@ def xlsx_grid(path: Path, notes: list[str], problems: list[str]) -> Grid:
         book = calamine.CalamineWorkbook.from_filelike(data)
         sheets = [book.get_sheet_by_name(name, load_merged_cells=True) for name in book.sheet_names]
     except (zipfile.BadZipFile, calamine.CalamineError) as error:
-        raise InputError(f"{path}: not a readable workbook ({error}). Save it as .xlsx, with no password.") from None
+        fix = _STRAY_CELLS if "limit" in str(error) else "Save it as .xlsx, with no password."
+        raise InputError(f"{path}: not a readable workbook ({error}). {fix}") from None
+    if any((sheet.total_height + 1) * (sheet.total_width + 1) > limits.SHEET_CELLS for sheet in sheets):
+        raise InputError(f"{path}: a sheet spans more than the limit of {limits.SHEET_CELLS:,} cells. {_STRAY_CELLS}")
     hidden = {sheet.name for sheet in book.sheets_metadata if sheet.visible != calamine.SheetVisibleEnum.Visible}
     sheets = [sheet for sheet in sheets if sheet.height]
     shown = [sheet for sheet in sheets if sheet.name not in hidden]

@@ -36,7 +36,9 @@ _TYPED = re.compile(
 _VARIABLE = re.compile(r"\{\{\s*(.*?)\s*\}\}|\{%")
 
 
-def is_test(row: dict[str, Any]) -> bool:
+def is_test(row: dict[str, Any], wrapper: dict[str, Any]) -> bool:
+    if "defaultTest" in wrapper or "providers" in wrapper:
+        return True
     return isinstance(row.get("vars"), dict) or isinstance(row.get("assert"), list)
 
 

@@ -1,5 +1,6 @@
 """A file in any supported format as rows of named values."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -48,20 +49,32 @@ class Table:
         path = self.path
         match Path(path.name.lower().removesuffix(".gz")).suffix:
             case ".csv":
-                return self._grid_rows(csv_grid(path, ","))
+                return self._grid_rows(csv_grid(path, self._text(), ","))
             case ".tsv":
-                return self._grid_rows(csv_grid(path, "\t"))
+                return self._grid_rows(csv_grid(path, self._text(), "\t"))
             case ".xlsx":
                 return self._grid_rows(xlsx_grid(path, self.notes, self._problems))
             case ".json" | ".jsonl" | ".ndjson":
-                return self._document_rows(json_values(path, read_text(path), self._problems))
+                return self._document_rows(json_values(path, self._text(), self._problems))
             case ".yaml" | ".yml":
-                return self._document_rows(iter(yaml_values(path, read_text(path))))
+                return self._document_rows(iter(yaml_values(path, self._text())))
             case ".txt":
-                return self._items("line", enumerate(map(str.strip, read_text(path).split("\n")), 1))
+                return self._line_rows(self._text())
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name the files in it, as in {path / '*.jsonl'}.")
         raise InputError(f"{path}: unknown kind of file. Save it as .csv, .tsv, .xlsx, .json, .jsonl, .yaml or .txt.")
+
+    def _text(self) -> str:
+        text = read_text(self.path)
+        if re.match(r"\s*```", text):
+            raise InputError(f"{self.path}: starts with a Markdown code fence. Delete the ``` lines round the rows.")
+        return text
+
+    def _line_rows(self, text: str) -> Iterator[Row]:
+        # Excel saves a tab-separated table as .txt.
+        if not INPUT_KEYS.isdisjoint(map(column_key, text[:1000].lstrip().partition("\n")[0].split("\t"))):
+            return self._grid_rows(csv_grid(self.path, text, "\t"))
+        return self._items("line", enumerate(map(str.strip, text.split("\n")), 1))
 
     def _grid_rows(self, grid: Grid) -> Iterator[Row]:
         rows = ((number, row) for number, row in enumerate(grid.rows, 1) if any(map(str.strip, row)))

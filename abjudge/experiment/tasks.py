@@ -35,7 +35,7 @@ def read_tasks(paths: Sequence[Path]) -> TaskFiles:
         raise InputError(*problems)
     for name in ("category", "source"):
         _respell(tasks, name)
-    return TaskFiles(tasks, list(dict.fromkeys(reader.notes)))
+    return TaskFiles(tasks, list(dict.fromkeys(reader.notes + _lookalike_categories(tasks))))
 
 
 def parse_checks(row: Mapping[str, Any], place: str) -> Checks:
@@ -72,7 +72,7 @@ class _Reader:
         try:
             for place, row in table:
                 try:
-                    if (table.wrapper and "defaultTest" in table.wrapper) or promptfoo.is_test(row):
+                    if promptfoo.is_test(row, table.wrapper):
                         row = promptfoo.flatten(row, table.wrapper.get("defaultTest"), unused)
                     if (names := tuple(row)) not in layouts:
                         layouts[names] = None  # an ambiguous header is reported once, not for every row
@@ -86,6 +86,9 @@ class _Reader:
         if before == (len(self.tasks), len(self.problems)):
             self.problems.append(f'{path}: holds no tasks. Add a row with an "input", or leave the file out.')
         self.notes += table.notes
+        bare = [task.place for task in self.tasks[before[0] :] if not task.turns]
+        if 0 < len(bare) < len(self.tasks) - before[0]:
+            self.notes.append(f'{bare[0]}: no "input", though other rows have one ({len(bare):,} such in all).')
         self.notes += [f"{path}: {note}" for layout in layouts.values() if layout for note in layout.notes]
         self.notes += [f"{path}: not used, {count:,} in all: {what}." for what, count in Counter(unused).items()]
         if beside := ", ".join(f'"{key}"' for key in table.wrapper if key != "defaultTest"):
@@ -115,18 +118,25 @@ class _Reader:
                 _extend(checks if role in cells.CHECK_READERS else fields, role, items)
         if len(self.problems) > known_problems:
             return
-        content = fields.get("history"), fields.get("turns")
-        if "turns" not in fields:
-            variables = {column_key(name): columns[name] for name in layout.variables if columns[name].strip()}
-            if not (variables or "context" in fields):
-                raise ValueError('the task is empty. Give it an "input", or columns for a template.')
-            content = variables, fields.get("context")
+        if not (asked := _asked(fields, columns, layout)):
+            raise ValueError('the task is empty. Give it an "input", or columns for a template.')
         if "id" not in fields:
-            fields["id"] = digest(*content, length=_ID_LENGTH)
+            # An editor may change spacing or the form of accents, and the task is still the same one.
+            fields["id"] = digest(unicodedata.normalize("NFC", " ".join(" | ".join(asked).split())), length=_ID_LENGTH)
             self.derived.append(len(self.tasks))
         if checks:
             fields["checks"] = Checks(**checks)
         self.tasks.append(Task(columns=columns, place=place, **fields))
+
+
+def _asked(fields: dict[str, Any], columns: dict[str, str], layout: Layout) -> Sequence[str]:
+    """What makes a task the task it is: its messages, or else its variables."""
+    if history := fields.get("history"):
+        return [*(message["content"] for message in history), *fields["turns"]]
+    if "turns" in fields:
+        return tuple(fields["turns"])
+    variables = {name: columns[name] for name in layout.variables} | {"context": fields.get("context", "")}
+    return sorted(f"{column_key(name)}: {text}" for name, text in variables.items() if text.strip())
 
 
 def _with_instruction(row: dict[str, Any], layout: Layout) -> dict[str, str]:
@@ -152,7 +162,8 @@ def _tell_repeats_apart(tasks: list[Task], derived: list[int]) -> None:
         if counts[tasks[index].id] > 1:
             repeats.setdefault(tasks[index].id, []).append(index)
     for base, indexes in repeats.items():
-        marks = [digest(t.context, t.category.casefold(), t.columns, length=6) for t in (tasks[i] for i in indexes)]
+        group = (tasks[index] for index in indexes)
+        marks = [digest(task.turns, task.context, task.category.casefold(), task.columns, length=6) for task in group]
         alike = len(set(marks)) == 1
         seen: Counter[str] = Counter()
         for index, mark in zip(indexes, marks, strict=True):
@@ -184,3 +195,13 @@ def _respell(tasks: list[Task], name: str) -> None:
             if spelling := changes.get(getattr(task, name)):
                 change: dict[str, Any] = {name: spelling}
                 tasks[index] = replace(task, **change)
+
+
+def _lookalike_categories(tasks: Iterable[Task]) -> list[str]:
+    """Punctuation may be a slip ("mundane.") or be meant (".NET", "net"), so these are named and kept apart."""
+    first: dict[str, str] = {}
+    return [
+        f'"{other}" and "{category}" are two categories. If they are meant as one, spell them alike.'
+        for category in sorted({task.category for task in tasks})
+        if (other := first.setdefault(column_key(category).strip(".,;:!'\""), category)) != category
+    ]

@@ -91,6 +91,10 @@ def test_refuse_holds_in_both_directions(answer, refused):
     assert failures(answer, NO_CHECKS, REFUSAL) == []
 
 
+def test_an_answer_that_trails_off_in_spaces_is_checked_at_once():
+    assert failures("-" + " " * 500_000, Checks(must_not=("a",), max_words=0, max_bullets=0), None) == []
+
+
 def test_equals_passes_over_only_the_space_round_an_answer():
     assert failures(" 007\n", Checks(equals="007"), None) == []
     assert failures("paris", Checks(equals="Paris"), None) == ['equals: is "paris", not "Paris"']

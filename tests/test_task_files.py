@@ -236,6 +236,8 @@ def test_a_file_of_bare_questions(load, name, content):
     [
         ("word,meaning\ncontext,Kontext\n", {"word": "context", "meaning": "Kontext"}),
         ("Some words\n\nword;meaning\na, b;c\n", {"word": "a, b", "meaning": "c"}),
+        ("Words\nword,meaning\na,b\n", {"word": "a", "meaning": "b"}),
+        ("Words,\nword,meaning\na,b\n", {"word": "a", "meaning": "b"}),
         ("city\nRome\nParis,France\n", {"city": "Paris,France"}),
         ("full name\nSmith, Jo\n", {"full name": "Smith, Jo"}),
     ],

@@ -51,8 +51,10 @@ def _find_header(top: list[list[str]]) -> Header | None:
     index, cells = next((row for row in rows if len(row[1]) > 1), rows[0])
     # Lone cells above the first wide row are a title, unless they read as one column with a comma in its text.
     first, [name, *_] = rows[0]
-    if index > first and filled(top[first + 1]) and (name.isidentifier() or top[index][1].startswith(" ")):
-        index, cells = rows[0]
+    if index > first and len(top[first]) == 1 and filled(top[first + 1]):
+        uneven = any(len(row) == 1 for row in top[first + 1 :])
+        if top[index][1].startswith(" ") or (uneven and name.isidentifier()):
+            index, cells = rows[0]
     return None if any(map(_NOT_A_NAME.search, cells)) else Header(index, 0)
 
 
@@ -116,7 +118,7 @@ def xlsx_grid(path: Path, notes: list[str], problems: list[str]) -> Grid:
         data.seek(0)
         book = calamine.CalamineWorkbook.from_filelike(data)
         sheets = [book.get_sheet_by_name(name, load_merged_cells=True) for name in book.sheet_names]
-    except (zipfile.BadZipFile, calamine.CalamineError) as error:
+    except (zipfile.BadZipFile, NotImplementedError, calamine.CalamineError) as error:
         fix = _STRAY_CELLS if "limit" in str(error) else "Save it as .xlsx, with no password."
         raise InputError(f"{path}: not a readable workbook ({error}). {fix}") from None
     if any((sheet.total_height + 1) * (sheet.total_width + 1) > limits.SHEET_CELLS for sheet in sheets):

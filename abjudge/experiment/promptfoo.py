@@ -44,7 +44,8 @@ def is_test(row: dict[str, Any], wrapper: dict[str, Any]) -> bool:
 
 def flatten(test: dict[str, Any], default: Any, unused: list[str]) -> dict[str, Any]:
     """A test over the file's `defaultTest`, as the row that it would be in promptfoo's CSV."""
-    row: dict[str, Any] = {"__expected": []}
+    row: dict[str, Any] = {}
+    assertions: list[Any] = []
     for layer in (default or {}, test):
         if not isinstance(layer, dict):
             raise ValueError('"defaultTest" refers to another file. Write it out here.')
@@ -55,8 +56,8 @@ def flatten(test: dict[str, Any], default: Any, unused: list[str]) -> dict[str, 
                 if not isinstance(value, dict):
                     raise ValueError(f'"{key}" is not a mapping. Write its names and values out here.')
                 row |= value if key == "vars" else {METADATA + name: item for name, item in value.items()}
-            elif key == "assert":
-                row["__expected"] += value if isinstance(value, list) else [value]
+            elif key in ("assert", "__expected"):
+                assertions += value if isinstance(value, list) else [value]
             elif key == "description":
                 row["__description"] = value
             elif key in ("options", "provider", "providers", "prompts", "threshold", "providerOutput"):
@@ -68,7 +69,9 @@ def flatten(test: dict[str, Any], default: Any, unused: list[str]) -> dict[str, 
             raise ValueError(f'"{name}" refers to {value}. Write the text out here, or list that file as tasks.')
         if isinstance(value, list) and not name.startswith("__") and column_key(name) not in COLUMN_ROLES:
             unused.append(f'promptfoo\'s test for each item of "{name}" (the list is one value, as JSON)')
-    return row
+    if "__expected" in row:  # given among the variables
+        assertions.append(row["__expected"])
+    return row | {"__expected": assertions}
 
 
 def translate(cell: Any, variables: dict[str, Any], unused: list[str]) -> Iterator[tuple[str, list[str]]]:

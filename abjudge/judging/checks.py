@@ -14,7 +14,7 @@ _CURLY_DOUBLE = re.compile("[“”„‟]")
 _FENCE = "```"
 _BULLET = re.compile(
     r"[\s>]*(?:"
-    r"[-*+–]\s+(?![-*\s]*$)"  # but not a rule, "* * *"
+    r"[-*+–]\s(?![-*\s]*$)"  # but not a rule, "* * *"
     r"|[•◦▪‣●・]"
     r"|(?:\*\*|#+ )?\(?\d{1,3}(?:[.)](?:\*\*)?\s|[、）]|．(?!\d))"
     r"|\(?[a-z]\)\s"

@@ -10,7 +10,7 @@ _PACKAGE = Path(__file__).parent
 # A wheel holds tasks/, rubrics/ and examples/ inside the package; a clone has them beside it.
 BUILTIN = _PACKAGE / "builtin" if (_PACKAGE / "builtin").is_dir() else _PACKAGE.parent
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
 
 
 def digest(*parts: object, length: int = 12) -> str:

@@ -111,3 +111,8 @@ def _tier(listed: dict[str, Any], above: int) -> _Rates:
         reasoning=rate("output_reasoning_mtok", "output_mtok") / 1e6,
         request=rate("requests_kcount") / 1e3,
     )
+
+
+def total(*costs: float | None) -> float | None:
+    """The sum, which is unknown if any part is."""
+    return None if None in costs else sum(filter(None, costs), 0.0)

@@ -94,6 +94,14 @@ def endpoint(model: Model, env: Mapping[str, str]) -> str:
     return f"{scheme}{slashes}{host.rpartition('@')[2]}{slash}{path}".rstrip("/")
 
 
+def identity(model: Model, folder: Path, env: Mapping[str, str]) -> str:
+    """What stands behind the model's name: its endpoint or, for a local folder, the state of its files."""
+    weights = folder / Path(model.name).expanduser()
+    if model.provider == "local" and weights.is_dir():
+        return str([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(weights.iterdir())])
+    return endpoint(model, env)
+
+
 def batches(model: Model) -> bool:
     return PROVIDERS[model.provider].batches
 

@@ -21,24 +21,24 @@ class Price(Strict):
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
-    cached_input: float | None = Field(None, ge=0)
+    cached_input: float | None = Field(default=None, ge=0)
 
 
 class Sampling(Strict):
     """The settings that can change an answer. One left out is never sent."""
 
-    max_tokens: int | None = Field(None, gt=0)
-    temperature: float | None = Field(None, ge=0)
+    max_tokens: int | None = Field(default=None, gt=0)
+    temperature: float | None = Field(default=None, ge=0)
     extra: dict[str, Any] | None = None  # merged into the request body
 
 
 class Settings(Sampling):
     """A `[models."provider/name"]` table."""
 
-    concurrency: int | None = Field(None, gt=0)
-    rpm: int | None = Field(None, gt=0)
-    tpm: int | None = Field(None, gt=0)
-    timeout: float | None = Field(None, gt=0)
+    concurrency: int | None = Field(default=None, gt=0)
+    rpm: int | None = Field(default=None, gt=0)
+    tpm: int | None = Field(default=None, gt=0)
+    timeout: float | None = Field(default=None, gt=0)
     base_url: str | None = None
     api_key_env: str | None = None
     family: str | None = None

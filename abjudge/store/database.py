@@ -2,8 +2,9 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,11 +33,15 @@ class Store:
                 self.connection.close()
                 raise
         except (OSError, sqlite3.Error) as error:
-            raise InputError(f"{self.path} cannot be used as a results database: {error}. Name another with --db.") from None
+            raise InputError(
+                f"{self.path} cannot be used as a results database: {error}. Name another with --db."
+            ) from None
 
     def _prepare(self) -> None:
         db = Database(self.connection, execute_plugins=False)
-        ((application, tables),) = self.rows("SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id")
+        ((application, tables),) = self.rows(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
+        )
         if application != APPLICATION_ID and tables:
             raise InputError(f"{self.path} is another program's database, and was left as it is. Name ours with --db.")
         pending = migrations.pending(db)
@@ -77,11 +82,12 @@ class Store:
         except sqlite3.OperationalError as error:
             raise self._unwritable(error) from None
 
-    def put(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+    def put(self, table: str, rows: Iterable[Sequence[object]]) -> None:
         """Insert or replace whole rows."""
-        if rows:
+        if first := next(rest := iter(rows), None):
+            sql = f"REPLACE INTO {table} VALUES ({','.join('?' * len(first))})"
             with self.writing():
-                self.connection.executemany(f"REPLACE INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows)
+                self.connection.executemany(sql, chain([first], rest))
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -95,6 +101,13 @@ class Store:
                 yield
         except sqlite3.OperationalError as error:
             raise self._unwritable(error) from None
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """One snapshot, whatever another process writes meanwhile."""
+        self.connection.execute("BEGIN")
+        with self.connection:
+            yield
 
     def _unwritable(self, error: sqlite3.Error) -> StorageError:
         return StorageError(

@@ -40,7 +40,9 @@ class Draws:
 
 
 _STORED = Call._fields[:-1]
-_INSERT = f"INSERT INTO calls (key, draw, model, created, {', '.join(_STORED)}) VALUES ({','.join('?' * (4 + len(_STORED)))})"
+_INSERT = (
+    f"INSERT INTO calls (key, draw, model, created, {', '.join(_STORED)}) VALUES ({','.join('?' * (4 + len(_STORED)))})"
+)
 _SELECT = (
     f"SELECT {', '.join(Call._fields)} FROM calls WHERE key = ? AND draw = ? AND run BETWEEN ? AND ?"
     " ORDER BY run DESC, id DESC"
@@ -53,4 +55,4 @@ def stored(store: Store, key: str, draw: str, since: int, until: int) -> Iterato
 
 
 def keep(store: Store, key: str, draw: str, model: str, call: Call) -> Call:
-    return Call(*call[:-1], store.write(_INSERT, key, draw, model, time.time(), *call[:-1]))  # type: ignore[call-arg]
+    return Call(*call[:-1], store.write(_INSERT, key, draw, model, time.time(), *call[:-1]))

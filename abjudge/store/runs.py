@@ -5,13 +5,16 @@ import os
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from abjudge.errors import InputError
+from abjudge.errors import InputError, StorageError
 from abjudge.store.database import Store
 
+KINDS = ("run", "gate", "study", "import", "replicate", "ablate", "placebo")
+WHOLE = KINDS[:3]  # on the whole task set
 _SILENT_SECONDS = 15  # a run that has reported nothing for this long is dead
 
 
@@ -20,7 +23,7 @@ class Run:
     number: int
     id: str
     name: str
-    kind: str  # run, gate, import, replicate, ablate, placebo or study
+    kind: str  # one of KINDS, or "search": a step of an ablation, which has calls but no rows
     parent: str | None
     fingerprint: str
     fresh: bool
@@ -33,6 +36,10 @@ class Run:
     tasks_version: str
     headline: str | None
     progress: dict[str, Any] | None
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "reports" / f"{self.id}.html"
 
     @property
     def finished(self) -> bool:
@@ -53,18 +60,20 @@ def find(store: Store, where: str = "1", *values: object, limit: int = -1) -> li
     return found
 
 
-def get(store: Store, reference: str | None = None, kinds: Sequence[str] = ()) -> Run:
+def get(store: Store, reference: str | None = None, kinds: Sequence[str] = KINDS) -> Run:
     """A run by its id or the end of it; with no reference, the latest of these kinds."""
     if reference:
         found = find(store, "id = ?", reference) or find(store, "substr(id, -length(?1)) = ?1", reference)
         if len(found) != 1:
             raise InputError(f'{store.path}: {len(found) or "no"} runs match "{reference}". See: abjudge history')
         return found[0]
-    where = "kind IN (SELECT value FROM json_each(?1)) OR ?1 = '[]'"
-    if not (found := find(store, where, json.dumps(list(kinds)), limit=1)):
-        command = kinds[0] if kinds else "run"
-        raise InputError(f"{store.path} holds no {command} yet. Start with: abjudge {command}")
+    if not (found := latest(store, kinds, 1)):
+        raise InputError(f"{store.path} holds no {kinds[0]} yet. Start with: abjudge {kinds[0]}")
     return found[0]
+
+
+def latest(store: Store, kinds: Sequence[str] = KINDS, limit: int = -1) -> list[Run]:
+    return find(store, "kind IN (SELECT value FROM json_each(?))", json.dumps(kinds), limit=limit)
 
 
 def create(store: Store, *, folder: Path, file: Path | None, **columns: object) -> Run:
@@ -77,12 +86,18 @@ def create(store: Store, *, folder: Path, file: Path | None, **columns: object) 
         "folder": os.path.relpath(folder, store.path.parent),  # relative, so that the project can move
         "file": file and file.name,
     }
-    number = store.write(f"INSERT INTO runs ({', '.join(columns)}) VALUES ({','.join('?' * len(columns))})", *columns.values())
+    number = store.write(
+        f"INSERT INTO runs ({', '.join(columns)}) VALUES ({','.join('?' * len(columns))})", *columns.values()
+    )
     return find(store, "number = ?", number)[0]
 
 
 def update(store: Store, run: Run, **columns: object) -> None:
-    store.write(f"UPDATE runs SET {', '.join(f'{name} = ?' for name in columns)} WHERE number = ?", *columns.values(), run.number)
+    store.write(
+        f"UPDATE runs SET {', '.join(f'{name} = ?' for name in columns)} WHERE number = ?",
+        *columns.values(),
+        run.number,
+    )
 
 
 def text(store: Store, run: Run, column: str) -> Any:
@@ -93,6 +108,18 @@ def text(store: Store, run: Run, column: str) -> Any:
 def details(store: Store, run: Run) -> dict[str, Any]:
     """What the plan that made the run noted, beyond its rows."""
     return dict(json.loads(text(store, run, "details")))
+
+
+def fact(store: Store, run: Run, name: str) -> Any:
+    """One of the details, or None."""
+    sql = "SELECT json_quote(json_extract(details, '$.' || ?)) FROM runs WHERE number = ?"
+    return json.loads(store.rows(sql, name, run.number)[0][0])
+
+
+def keep_result(store: Store, run: Run, result: str) -> None:
+    """Save the next reader the analysis, unless the run has moved on or the file cannot be written."""
+    with suppress(StorageError):
+        store.write("UPDATE runs SET result = ? WHERE number = ? AND updated = ?", result, run.number, run.updated)
 
 
 def note(store: Store, run: Run, **facts: object) -> None:

@@ -12,7 +12,8 @@ _FIRST = [
     """CREATE TABLE calls (
         id INTEGER PRIMARY KEY, key TEXT NOT NULL, draw TEXT NOT NULL, run INTEGER NOT NULL, model TEXT NOT NULL,
         text TEXT, stop TEXT, version TEXT, failure TEXT, detail TEXT, cap INTEGER, input_tokens INTEGER,
-        output_tokens INTEGER, cached_tokens INTEGER, reasoning_tokens INTEGER, cost_usd REAL, created REAL NOT NULL)""",
+        output_tokens INTEGER, cached_tokens INTEGER, reasoning_tokens INTEGER,
+        cost_usd REAL, created REAL NOT NULL)""",
     "CREATE INDEX calls_by_request ON calls (key, draw)",
     """CREATE TABLE batches (
         id TEXT PRIMARY KEY, run INTEGER NOT NULL, model TEXT NOT NULL, endpoint TEXT NOT NULL, cap INTEGER,
@@ -88,5 +89,3 @@ _FIRST = [
 def m001_first_format(db: Database) -> None:
     for statement in _FIRST:
         db.execute(statement)
-
-

@@ -59,16 +59,22 @@ class Arm(Prompt):
     saved: str | None = None  # "name@3", where the arm is a saved version
     pin: list[str] = Field(default_factory=list)
 
-    def configuration(self, subject: str) -> dict[str, Any]:
-        """Everything about the arm that can change an answer, as a saved version holds it."""
+    def configuration(self, subject: str | None) -> dict[str, Any]:
+        """Everything about the arm that can change an answer, as a saved version holds it.
+
+        With no subject, it holds only what all of the arm's models have in common.
+        """
         if self.column:
             return {"column": self.column}
+        if subject is None:
+            first, *rest = map(self.configuration, self.models)
+            return {key: value for key, value in first.items() if all(other.get(key) == value for other in rest)}
         model = self.models[subject]
         return self.wording() | {"model": model.id} | sampling(model)
 
     def reworded(self, **parts: str) -> "Arm":
         """The same arm with another system, prepend or template."""
-        return Arm(**self.wording() | parts, models=self.models)
+        return Arm.model_validate(self.wording() | parts | {"models": self.models})
 
 
 def sampling(settings: Sampling) -> dict[str, Any]:

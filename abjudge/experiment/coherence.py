@@ -26,14 +26,10 @@ def model_problems(models: Sequence[Model]) -> Iterator[str]:
             yield f'api_key_env of "{model.id}" must be the name of a variable, such as "MY_API_KEY", not the key.'
         if model.base_url and ("@" in (url := urlsplit(model.base_url)).netloc or "key=" in url.query.lower()):
             yield f'base_url of "{model.id}" holds a credential. Put it in a variable, and name that in api_key_env.'
-        for key in (model.extra or {}).keys() & {"max_tokens", "max_completion_tokens"}:
-            yield f'extra.{key} of "{model.id}" would bypass the cost cap. Set max_tokens instead.'
-        for key in (model.extra or {}).keys() & {"model", "messages", "system", "n", "stream"}:
-            yield f'extra.{key} of "{model.id}" cannot be set: abjudge decides it. Remove it.'
 
 
 def problems(experiment: Experiment, tasks: Sequence[Task], place: str) -> list[str]:
-    found = [*_controls(experiment, tasks), *_families(experiment), *_arms(experiment, tasks)]
+    found = [*control_problems(experiment, tasks), *_families(experiment), *_arms(experiment, tasks)]
     found += _variables(experiment, tasks)
     try:
         checks = parse_checks(experiment.checks, "[checks]")
@@ -44,7 +40,7 @@ def problems(experiment: Experiment, tasks: Sequence[Task], place: str) -> list[
     return [f"{place}: {problem}" for problem in found]
 
 
-def _controls(experiment: Experiment, tasks: Sequence[Task]) -> Iterator[str]:
+def control_problems(experiment: Experiment, tasks: Sequence[Task]) -> Iterator[str]:
     categories = sorted({task.category for task in tasks})
     folded = {category.casefold() for category in categories}
     for name in experiment.negative_controls:
@@ -84,11 +80,15 @@ def _arms(experiment: Experiment, tasks: Sequence[Task]) -> Iterator[str]:
         if arm.column:
             for task in tasks:
                 if task.value(arm.column) is None:
-                    yield f'[arms.{name}]: {_at(task)} has no column "{arm.column}". {suggest(arm.column, task.columns)}'
-        elif not arm.template:
+                    yield (
+                        f'[arms.{name}]: {_at(task)} has no column "{arm.column}". {suggest(arm.column, task.columns)}'
+                    )
+        elif not arm.template and not variables(arm.prepend):
             if bare := next((task for task in tasks if not task.turns), None):
-                yield f'{_at(bare)} has no input for [arms.{name}]. Add one, or give the arm template = "{{{{column}}}}".'
-        elif not arm.open_variables:
+                yield (
+                    f'{_at(bare)} has no input for [arms.{name}]. Add one, or give the arm template = "{{{{column}}}}".'
+                )
+        elif arm.template and not arm.open_variables:
             yield f"[arms.{name}]: the template leaves the task out. Put {{{{input}}}} in it, or use prepend."
 
 
@@ -98,7 +98,9 @@ def _variables(experiment: Experiment, tasks: Sequence[Task]) -> Iterator[str]:
     for name, grader in experiment.graders.items():
         needs |= {(f"[graders.{name}]", v, source) for v, source in grader.vars.items() if not is_output(source)}
     if rubric := experiment.rubric:
-        needs |= {("the rubric", v, mapped.get(v, v)) for v in variables(*rubric.dimensions.values(), *rubric.flags.values())}
+        needs |= {
+            ("the rubric", v, mapped.get(v, v)) for v in variables(*rubric.dimensions.values(), *rubric.flags.values())
+        }
     for user, variable, column in sorted(needs):
         if lacking := [task for task in tasks if task.value(column) is None]:
             others = f" (nor {len(lacking) - 1} more)" if len(lacking) > 1 else ""

@@ -11,7 +11,7 @@ from abjudge.experiment.arms import CONTROL, Arm
 from abjudge.experiment.graders import Grader
 from abjudge.experiment.rubric import Rubric
 from abjudge.experiment.spec import Method
-from abjudge.experiment.task import Task
+from abjudge.experiment.task import NO_CHECKS, Task
 from abjudge.models.families import family
 from abjudge.models.types import Model
 
@@ -50,6 +50,10 @@ class Experiment(Method):
     def _negative(self) -> set[str]:
         return {name.strip().casefold() for name in self.negative_controls}
 
+    def can_fail(self, task: Task) -> bool:
+        """Whether an answer to the task gets a pass or a fail."""
+        return bool(self.checks or self.graders or task.checks != NO_CHECKS or (self.judges and task.expected_behavior))
+
     def outsiders(self, candidates: list[str], subject: str) -> list[Model]:
         """The candidates that share a family with no model that answers for this subject."""
         taken = {family(arm.models[subject]) for arm in self.arms.values()}
@@ -62,6 +66,12 @@ class Experiment(Method):
             models += self.outsiders(self.judges, subject)
             models += [m for grader in self.graders.values() for m in self.outsiders(grader.models, subject)[:1]]
         return models
+
+    @property
+    def author(self) -> Model | None:
+        """The model that writes tasks and short prompts, if there is one large enough."""
+        hosted = [name for name in self.judges if self.models[name].provider not in ("local", "python")]
+        return next((self.models[name] for name in [self.writer, *hosted] if name), None)
 
     def varied(self, **changes: Any) -> "Experiment":
         return Experiment(**{name: getattr(self, name) for name in Experiment.model_fields} | changes)

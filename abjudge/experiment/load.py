@@ -96,7 +96,7 @@ class _Loader:
         alone = len(tables) == 1 and (CONTROL in tables or not any(task.turns for task in tasks))
         parts["compare"] = spec.compare and not alone
         if parts["compare"]:
-            tables = {CONTROL: ArmTable.model_validate({})} | tables
+            tables = {CONTROL: ArmTable()} | tables
         for name, table in tables.items():
             with self._noting(f"[arms.{name}]"):
                 parts["arms"][name] = self._arm(table)
@@ -151,7 +151,7 @@ class _Loader:
 
     def _model(self, name: str, **overrides: Any) -> Model:
         settings = self.spec.models[name].model_dump(exclude_none=True) if name in self.spec.models else {}
-        return Model(**{"concurrency": self.spec.concurrency} | settings | overrides, id=name)
+        return Model.model_validate({"id": name, "concurrency": self.spec.concurrency} | settings | overrides)
 
     def _arm(self, table: ArmTable) -> Arm:
         words: dict[str, Any] = {
@@ -192,7 +192,9 @@ class _Loader:
         if table.function:
             target = table.function.removeprefix("python/")
             parameters = inspect.signature(function.load(target, self.folder)).parameters.values()
-            names = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+            names = [
+                p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            ]
             return graders.Grader(function=target, vars={v: self.spec.columns.get(v, v) for v in names} | table.vars)
         prompt = graders.BUILT_IN[builtin] if builtin else prompt
         sources = {v: table.vars.get(v, self.spec.columns.get(v, v)) for v in variables(prompt)}

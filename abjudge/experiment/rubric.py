@@ -19,7 +19,7 @@ _RESERVED = re.compile(r"met_\d+|cause|fix")  # the judge reports expected behav
 
 class Rubric(Strict):
     scale: tuple[int, int] = (1, 10)
-    tie_margin: float | None = Field(None, ge=0)
+    tie_margin: float | None = Field(default=None, ge=0)
     dimensions: dict[str, str] = Field(min_length=1)
     weights: dict[str, dict[str, Annotated[float, Field(ge=0)]]] = Field(default_factory=dict)
     flags: dict[str, str] = Field(default_factory=dict)

@@ -42,9 +42,9 @@ class GraderTable(Strict):
 
 
 class GateTable(Strict):
-    min_pass_rate: float = Field(0, ge=0, le=1)
-    max_pass_rate_drop: float = Field(0, ge=0, le=1)
-    confirm_rounds: int = Field(3, ge=1)
+    min_pass_rate: float = Field(default=0, ge=0, le=1)
+    max_pass_rate_drop: float = Field(default=0, ge=0, le=1)
+    confirm_rounds: int = Field(default=3, ge=1)
 
 
 class Method(Strict):
@@ -56,14 +56,14 @@ class Method(Strict):
     writer: str | None = None  # writes tasks and short prompts; by default the first hosted judge
     purpose: str = ""
     orders: Literal["random", "both"] = "random"
-    repeats: int = Field(1, ge=1, le=1000)
+    repeats: int = Field(default=1, ge=1, le=1000)
     seed: int = 0
     compare: bool = True
-    equivalence_margin: float | None = Field(None, gt=0)
+    equivalence_margin: float | None = Field(default=None, gt=0)
     columns: dict[str, str] = Field(default_factory=dict)
     refusal: str | None = None
     checks: dict[str, Any] = Field(default_factory=dict)
-    gate: GateTable = Field(default_factory=lambda: GateTable.model_validate({}))
+    gate: GateTable = Field(default_factory=GateTable)
 
 
 class ExperimentFile(Method):
@@ -74,7 +74,7 @@ class ExperimentFile(Method):
     rubric: str = "general"
     vars: dict[str, Text] = Field(default_factory=dict)
     judge_context_file: str | None = None
-    concurrency: int = Field(100, ge=1)
+    concurrency: int = Field(default=100, ge=1)
     arms: dict[str, ArmTable] = Field(min_length=1)
     graders: dict[str, GraderTable] = Field(default_factory=dict)
     models: dict[str, Settings] = Field(default_factory=dict)

@@ -81,7 +81,7 @@ class Versions:
         number = earlier[-1].number + 1 if earlier else 1
         table = {"name": name, "number": number, "date": _now(), "note": note} | configuration
         write_whole(self.root / "prompts" / name / f"{number}.toml", [tomli_w.dumps(table, multiline_strings=True)])
-        return Version(**table)
+        return Version.model_validate(table)
 
     def diff(self, old: str, new: str) -> str:
         before, after = self.get(old), self.get(new)

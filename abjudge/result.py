@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Interval = tuple[float, float]
 Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
+Status = Literal["regressed", "missing", "failing", "flaky", "improved", "passing", "ungraded"]  # worst first
 ALL = "all"
 TARGET = "target"
 NEGATIVE = "negative-control"
@@ -264,7 +265,7 @@ class Case(Part):
     arm: str
     high_risk: bool
     owner: str
-    status: Literal["regressed", "missing", "failing", "flaky", "improved", "passing", "ungraded"]
+    status: Status
     control: Rate  # passes over every draw, confirmations included
     treatment: Rate
     margin: float | None
@@ -361,7 +362,7 @@ class Result(Part):
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
-        from abjudge.report.html import notebook  # the one import that points up: notebooks look for it here
+        from abjudge.render.html import notebook  # the one import that points up: notebooks look for it here
 
         return notebook(self)
 
@@ -395,5 +396,6 @@ class Estimate(Part):
     cost_usd: float | None
     spend: list[Spend]
     detectable_d: float | None
+    later_cost_usd: float | None = None  # of a study's later steps, should they all be taken
     requests: list[dict[str, Any]]  # for the first task: label, model and messages
     notes: list[str] = Field(default_factory=list)

@@ -1,0 +1,3 @@
+from abjudge.cli import main
+
+main(prog_name="abjudge")

@@ -1,0 +1,2 @@
+def gate_summary(result):
+    return ""

@@ -1,0 +1,403 @@
+"""A result as tables of text. The terminal, Markdown and HTML all print these, so they cannot disagree."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from abjudge.analysis import words
+from abjudge.analysis.history import RunComparison
+from abjudge.result import ALL, NEGATIVE, TARGET, Case, Comparison, Rate, Result, Spend
+
+NONE = "–"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+
+def table(title: str, rows: Iterable[dict[str, str]], note: str = "") -> Table:
+    """Columns that hold nothing are left out."""
+    records = list(rows)
+    headers = [name for name in (records[0] if records else ()) if any(r[name] not in ("", NONE) for r in records)]
+    return Table(title, headers, [[record[name] for name in headers] for record in records], note)
+
+
+def _number(value: float | None, form: str = ".2f") -> str:
+    return NONE if value is None else format(value, form)
+
+
+def _rate(rate: Rate) -> str:
+    return f"{words.out_of(rate)} ({words.percent(rate.rate)})" if rate.total else NONE
+
+
+def _shown(result: Result, subject: str) -> bool:
+    """With one subject, its rows would only repeat those for all."""
+    return subject == ALL or len({arm.subject for arm in result.arms}) > 2
+
+
+def label(row: Comparison) -> str:
+    scope = {TARGET: "target", NEGATIVE: "negative controls"}.get(row.scope, row.scope.replace(":", " ", 1))
+    return scope if row.subject == ALL else f"{scope}, {row.subject}"
+
+
+def effect_rows(result: Result) -> list[Comparison]:
+    """For each arm: the target tasks by subject, category and source, then the negative controls."""
+    rows = []
+    for arm in dict.fromkeys(row.arm for row in result.comparisons):
+        own = [row for row in result.comparisons if row.arm == arm and _shown(result, row.subject)]
+        main = [[row for row in own if row.scope == scope] for scope in (TARGET, NEGATIVE)]
+        groups = [row for row in own if row.subject == ALL and ":" in row.scope]
+        # A group that is all of the target tasks, or all of the negative controls, says nothing new.
+        same = {(row.tasks, row.margin, row.wins) for whole in main for row in whole[:1]}
+        rows += [*main[0], *main[1], *(row for row in groups if (row.tasks, row.margin, row.wins) not in same)]
+    return rows
+
+
+def _effect(row: Comparison) -> dict[str, str]:
+    return {
+        "tasks": label(row),
+        "n": f"{row.tasks:,}",
+        "W/T/L": f"{row.wins}/{row.ties}/{row.losses}",
+        "missing": str(row.missing or ""),
+        "win rate": NONE if row.win_rate is None else words.share_with_range(row.win_rate, row.win_rate_ci),
+        "margin": NONE if row.margin is None else words.signed_with_range(row.margin, row.margin_ci),
+        "d": NONE if row.cohens_d is None else words.signed_with_range(row.cohens_d, row.cohens_d_ci),
+        "verdict": row.verdict,
+    }
+
+
+def effects(result: Result) -> list[Table]:
+    tables, rows = [], effect_rows(result)
+    for arm in dict.fromkeys(row.arm for row in rows):
+        row = result.comparison(arm)
+        notes = [
+            f"Intervals cover {100 - 100 * row.level:.4g}%; {words.p_value(row.p_value)}"
+            f" against a level of {row.level:.3g}."
+        ]
+        if bounds := row.win_rate_bounds:
+            notes.append(f"With the missing pairs as losses the win rate is {bounds[0]:.0%}; as wins, {bounds[1]:.0%}.")
+        for stop in (stop for stop in result.stopping if stop.arm == arm and stop.reason in ("effect", "futile")):
+            why = "an early stop tends to overstate the effect" if stop.reason == "effect" else "no effect was in sight"
+            if stop.tasks < result.tasks:
+                notes.append(
+                    f"Stopped at look {stop.look} of {stop.looks}, after {stop.tasks} of {result.tasks} tasks: {why}."
+                )
+        for control in (r for r in rows if (r.arm, r.subject, r.scope) == (arm, ALL, NEGATIVE)):
+            notes.append(f"Harm on negative controls: {(control.harm or '').replace('-', ' ')}.")
+        tables.append(table(f"{arm} against the control", (_effect(r) for r in rows if r.arm == arm), " ".join(notes)))
+    return tables
+
+
+def arms(result: Result) -> Table:
+    several = len({arm.subject for arm in result.arms}) > 2
+    graders = list(dict.fromkeys(name for arm in result.arms for name in arm.graders))
+    rows = (
+        {
+            "arm": arm.arm,
+            "subject": arm.subject if several else "",
+            "answers": f"{arm.answers:,}",
+            "passed": _rate(arm.passed),
+        }
+        | {name: _rate(arm.graders[name]) if name in arm.graders else NONE for name in graders if len(graders) > 1}
+        | {
+            "score": _number(arm.mean_score),
+            "characters": _number(arm.mean_chars, ",.0f"),
+            "refusals": str(arm.refusals or ""),
+            "cut off": str(arm.cut_off or ""),
+            "missing": ", ".join(f"{count} {reason}" for reason, count in arm.missing.items()),
+            "cost": NONE if arm.cost_usd is None else words.money(arm.cost_usd),
+            "grading cost": words.money(arm.grading_cost_usd) if arm.grading_cost_usd else "",
+        }
+        for arm in result.arms
+        if (arm.subject != ALL) == several
+    )
+    return table("Answers", rows)
+
+
+def dimensions(result: Result) -> Table:
+    rows = (
+        {
+            "arm": effect.arm,
+            "dimension": effect.dimension,
+            "control": _number(effect.control),
+            "treatment": _number(effect.treatment),
+            "margin": words.signed_with_range(effect.margin, effect.margin_ci),
+            "paired d": _number(effect.cohens_d),
+            "pooled d": _number(effect.pooled_d),
+        }
+        for effect in result.dimensions
+    )
+    return table("Dimensions, on target tasks", rows)
+
+
+def flags(result: Result) -> Table:
+    rows = (
+        {
+            "arm": flag.arm,
+            "flag": flag.flag,
+            "subject": flag.subject,
+            "tasks": flag.scope,
+            "control": _rate(flag.control),
+            "treatment": _rate(flag.treatment),
+            "examples": ", ".join(flag.examples),
+        }
+        for flag in result.flags
+        if flag.subject != ALL and (flag.control.count or flag.treatment.count)
+    )
+    return table("False positives", rows)
+
+
+def length(result: Result) -> Table:
+    overall = [
+        row for row in result.comparisons if row.scope == TARGET and _shown(result, row.subject) and row.length_ratio
+    ]
+    rows = (
+        {
+            "arm": row.arm,
+            "subject": row.subject,
+            "length": f"{row.length_ratio:.2f}×",
+            "margin at equal length": row.length_note
+            or words.signed_with_range(row.length_controlled_margin, row.length_controlled_margin_ci),
+            "win rate at equal length": _number(row.length_controlled_win_rate, ".0%"),
+        }
+        for row in overall
+    )
+    return table("Length", rows)
+
+
+def contrasts(result: Result) -> Table:
+    rows = (
+        {
+            "arm": contrast.arm,
+            "between": contrast.label,
+            "difference": NONE
+            if contrast.difference is None
+            else words.signed_with_range(contrast.difference, contrast.difference_ci),
+            "test": contrast.note or words.p_value(contrast.p_value),
+        }
+        for contrast in result.contrasts
+    )
+    return table("Does the effect differ?", rows)
+
+
+def signatures(result: Result) -> Table:
+    rows = (
+        {
+            "arm": mark.arm,
+            "subject": mark.subject,
+            "heading or phrase": mark.phrase,
+            "echoes the prompt": "yes" if mark.echoes_prompt else "no",
+            "control": f"{mark.control} of {mark.answers}",
+            "treatment": f"{mark.treatment} of {mark.answers}",
+        }
+        for mark in result.signatures
+    )
+    return table("Style signature", rows)
+
+
+def judges(result: Result) -> Table:
+    rows = (
+        {
+            "judge": check.judge,
+            "verdicts": f"{check.judgments:,}",
+            "failed": str(check.unreadable or ""),
+            "win rate": _number(check.win_rate, ".1%"),
+            "first wins": _number(check.first_position_rate, ".1%"),
+            "same in both orders": _number(check.order_consistency, ".1%"),
+            "agrees with panel": _number(check.panel_agreement, ".1%"),
+            "agrees with people": _number(check.human_agreement, ".1%"),
+            "kappa": _number(check.human_kappa),
+            "at the ceiling": _number(check.ceiling_rate or None, ".0%"),
+        }
+        for check in result.judges
+    )
+    return table("Judges", rows)
+
+
+def human(result: Result) -> Table:
+    rows = (
+        {
+            "arm": review.arm,
+            "votes": str(review.votes),
+            "agreement": _number(review.agreement, ".0%"),
+            "kappa": _number(review.kappa),
+            "human-corrected win rate": words.share_with_range(review.corrected_win_rate, review.corrected_win_rate_ci)
+            if review.corrected_win_rate is not None
+            else f"needs votes on 20 tasks; has {review.tasks}",
+        }
+        for review in result.human
+    )
+    return table("Blind review", rows)
+
+
+def spend(models: Sequence[Spend], title: str = "Calls and cost") -> Table:
+    rows = (
+        {
+            "model": model.model,
+            "answered as": ", ".join(model.versions),
+            "calls": f"{model.calls:,}",
+            "input tokens": _number(model.input_tokens or None, ","),
+            "cached": _number(model.cached_tokens or None, ","),
+            "output tokens": _number(model.output_tokens or None, ","),
+            "reasoning": _number(model.reasoning_tokens or None, ","),
+            "cost": words.money(model.cost_usd),
+        }
+        for model in models
+    )
+    return table(title, rows)
+
+
+def replication(result: Result) -> Table:
+    if not (again := result.replication):
+        return table("", [])
+    rows = (
+        {
+            "task": task.task,
+            "first": words.signed(task.first),
+            "again": words.signed(task.new),
+            "reversed": "yes" * task.reversed,
+        }
+        for task in again.tasks
+    )
+    note = (
+        f"On these selected tasks the margin was {words.signed(again.first_margin)} and is now"
+        f" {words.signed_with_range(again.new_margin, again.new_margin_ci)}: a shrinkage"
+        f" of {words.percent(again.shrinkage)}."
+        f" The win rate went from {words.percent(again.first_win_rate)} to {words.percent(again.new_win_rate)}."
+        f" On all target tasks the first margin was {words.signed(again.overall_margin)}."
+    )
+    return table("Replication", rows, note)
+
+
+def ablation(result: Result) -> list[Table]:
+    if not (cut := result.ablation):
+        return []
+    sections = (
+        {
+            "section": str(number),
+            "begins": " ".join(section.text.split())[:60],
+            "characters": str(len(section.text)),
+            "role": section.role,
+        }
+        for number, section in enumerate(cut.sections, 1)
+    )
+    tried = (
+        {
+            "prompt": candidate.label,
+            "length": words.percent(candidate.chars / cut.full_chars),
+            "tasks": str(candidate.tasks),
+            "retained": _number(candidate.retained, ".0%"),
+            "outcome": "taken" if candidate.kept else candidate.note or "loses the effect",
+        }
+        for candidate in cut.candidates
+    )
+    shortest = {
+        "length": f"{len(cut.shortest or ''):,} of {cut.full_chars:,} characters",
+        "retained": "not estimable" if cut.retained is None else words.share_with_range(cut.retained, cut.retained_ci),
+        f"keeps {cut.keep:.0%}": "shown" if cut.non_inferior else "not shown",
+        "tokens saved per 1,000 calls": _number(cut.tokens_saved_per_1000, ",.0f"),
+        "money saved": NONE if cut.usd_saved_per_1000 is None else words.money(cut.usd_saved_per_1000),
+    }
+    return [
+        table("The short prompt", [shortest] if cut.file else [], f"It is in {cut.file}"),
+        table("Sections", sections),
+        table("Prompts tried", tried, "The search's own figures are flattered by selection."),
+    ]
+
+
+def decision(case: Case) -> str:
+    if case.decision:
+        return f"{'accepted' if case.decision.accepted else 'rejected'}: {case.decision.reason}"
+    return "needs acceptance" if case.needs_acceptance else ""
+
+
+def cases(result: Result) -> Table:
+    """Before and after, for the fixtures that anyone need look at."""
+    every = result.gate.cases if result.gate is not None else []
+    several = len({(case.arm, case.subject) for case in every}) > 1
+    notable = [case for case in every if case.status not in ("passing", "ungraded") or decision(case)]
+    rows = (
+        {
+            "fixture": case.task,
+            "under": f"{case.arm}, {case.subject}" if several else "",
+            "risk": "high" if case.high_risk else "",
+            "status": case.status,
+            "before": words.out_of(case.control) if case.control.total else NONE,
+            "after": words.out_of(case.treatment) if case.treatment.total else NONE,
+            "cause": case.cause or "",
+            "why": "; ".join(case.reasons),
+            "decision": decision(case),
+        }
+        for case in notable
+    )
+    return table("Before and after", rows, f"{len(every) - len(notable)} more pass or are not graded.")
+
+
+def steps(result: Result) -> Table:
+    taken = result.study.steps if result.study else []
+    return table(
+        "Steps", ({"step": s.name, "run": s.run or "", "outcome": s.summary or f"Skipped: {s.skipped}."} for s in taken)
+    )
+
+
+def main_tables(result: Result) -> list[Table]:
+    found = [steps(result), cases(result), *ablation(result), replication(result), *effects(result), arms(result)]
+    return [found for found in [*found, flags(result), human(result)] if found.rows]
+
+
+def detail_tables(result: Result) -> list[Table]:
+    found = [
+        dimensions(result),
+        length(result),
+        contrasts(result),
+        signatures(result),
+        judges(result),
+        spend(result.spend),
+    ]
+    return [found for found in found if found.rows]
+
+
+def side_by_side(compared: RunComparison) -> list[Table]:
+    both = compared.old, compared.new
+    effects_ = (
+        {"run": result.run, "arm": row.arm} | _effect(row)
+        for scope in (TARGET, NEGATIVE)
+        for result in both
+        for row in effect_rows(result)
+        if row.scope == scope
+    )
+    answers = (
+        {
+            "run": result.run,
+            "arm": arm.arm,
+            "passed": _rate(arm.passed),
+            "score": _number(arm.mean_score),
+            "cost": words.money(arm.cost_usd),
+        }
+        for result in both
+        for arm in result.arms
+        if arm.subject == ALL
+    )
+    found = [
+        table("What changed", ({"change": change} for change in compared.changes or ["nothing in the set-up"])),
+        table("Effects", effects_),
+        table("Answers", answers),
+        table("Tasks that flipped", (flip.model_dump() for flip in compared.flips)),
+    ]
+    return [found for found in found if found.rows]
+
+
+def cost_line(result: Result) -> str:
+    calls = result.calls
+    line = (
+        f"{words.count(calls.made, 'call')} made, {calls.reused:,} reused, {calls.failed:,}"
+        f" failed. Cost: {words.money(result.cost_usd)}"
+    )
+    return (
+        f"{line} ({words.money(result.total_cost_usd)} with what was reused)."
+        if calls.reused and result.total_cost_usd
+        else f"{line}."
+    )

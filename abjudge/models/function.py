@@ -3,15 +3,13 @@
 import asyncio
 import inspect
 import json
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from abjudge.errors import InputError
-from abjudge.models.plain import DEFAULT_TIMEOUT, error_line, flatten, split_system
+from abjudge.models.plain import DEFAULT_TIMEOUT, error_line, flatten, in_daemon_thread, split_system
 from abjudge.models.text import finish
 from abjudge.models.types import CallError, Message, Model, Provider, Reply, Request
 from abjudge.models.usercode import activate, code_version, describe, load
@@ -100,7 +98,7 @@ class _Function:
             if inspect.iscoroutinefunction(function):
                 value = function(*args, **kwargs)
             else:
-                value, error = await asyncio.wrap_future(_in_thread(lambda: function(*args, **kwargs)))
+                value, error = await in_daemon_thread(lambda: function(*args, **kwargs))
                 if error is not None:
                     raise error
             if inspect.isawaitable(value):
@@ -117,18 +115,3 @@ class _Function:
 
     async def close(self) -> None:
         pass
-
-
-def _in_thread(work: Callable[[], object]) -> Future[tuple[object, BaseException | None]]:
-    """Run in a daemon thread: an executor's threads are joined at exit, so a hung call would hang the process."""
-    outcome: Future[tuple[object, BaseException | None]] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result((work(), None))
-        except BaseException as error:  # returned as a value, since a future cannot carry StopIteration
-            outcome.set_result((None, error))
-
-    threading.Thread(target=run, daemon=True).start()
-    return outcome

@@ -1,10 +1,16 @@
-"""Shared by the providers that run on this machine, which take one plain prompt and fail in free text."""
+"""Shared by the providers that run on this machine: they take a plain prompt, block, and fail in free text."""
 
+import asyncio
 import re
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
 
 from abjudge.models.text import storable
 from abjudge.models.types import Message
+
+T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 600.0
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL", re.IGNORECASE)
@@ -40,3 +46,18 @@ def error_line(text: str, env: Mapping[str, str]) -> str:
             text = text.replace(" ".join(secret.split()), "[hidden]")
     line = storable(_URL_PASSWORD.sub(r"\1[hidden]@", text))
     return line if len(line) <= _LINE_CHARS else f"{line[:_LINE_CHARS]}..."
+
+
+async def in_daemon_thread(work: Callable[[], T]) -> tuple[T | None, BaseException | None]:
+    """The work's value, or what it raised. An executor's threads are joined at exit, so one that hung would hang us."""
+    outcome: Future[tuple[T | None, BaseException | None]] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result((work(), None))
+        except BaseException as error:  # returned as a value, since a future cannot carry StopIteration
+            outcome.set_result((None, error))
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)

@@ -61,7 +61,7 @@ def code_version(target: str, folder: Path) -> str:
     """A digest of the target's source files, the same in any clone whatever its place or line endings."""
     if not (files := sources(target, folder)):
         installed = getattr(sys.modules[target.partition(":")[0]], "__file__", None)
-        files = {"": _read(Path(installed)) or b""} if installed else {}
+        files = {"": read(Path(installed)) or b""} if installed else {}
     return digest({name: source.replace(b"\r\n", b"\n").decode("latin-1") for name, source in files.items()})
 
 
@@ -97,7 +97,7 @@ class _Project:
         sys.path[:0] = self.path
 
     def fresh_import(self, name: str) -> ModuleType:
-        if any(_read(file) != source for file, source in list(self.compiled.items())):
+        if any(read(file) != source for file, source in list(self.compiled.items())):
             self.park()
             self.path, self.names, self.compiled, self.parked = [str(self.folder)], set(), {}, {}
             self.restore()
@@ -217,7 +217,8 @@ def _imports(file: Path, module: str) -> Iterator[str]:
             yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
 
 
-def _read(file: Path) -> bytes | None:
+def read(file: Path) -> bytes | None:
+    """The file's bytes, or None if it is gone."""
     try:
         return file.read_bytes()
     except OSError:

@@ -106,7 +106,7 @@ class Simulator:
                 call = self._service.receive(api, json.loads(await request.read()), request.headers)
                 return await self._live(api, call, request, authorised)
             if request.path == "/stats":
-                return web.json_response({"calls": self._service.counts, "peak": self.peak})
+                return web.json_response({"calls": self._service.counts, "span": self._service.span, "peak": self.peak})
             outcome = await self._batches.handle(api, request) if authorised else api.errors["bad-key"]
         except ConnectionError:  # the client was killed in mid-request
             return web.Response(status=400)

@@ -30,6 +30,8 @@ class Service:
         self.world, self.record = world, record
         self.calls: list[Call] = []
         self.counts: dict[str, Counter[int]] = defaultdict(Counter)  # by model, then status
+        self.span: dict[str, float] = {}  # by model: the seconds from its first call to its last
+        self._first: dict[str, float] = {}
         self._seen: Counter[bytes] = Counter()
         self._cache: set[tuple[str, int]] = set()
         self._buckets: dict[str, tuple[float, float]] = {}
@@ -48,12 +50,13 @@ class Service:
             text=text,
             schema=schema,
             cap=body.get("max_completion_tokens") or body.get("max_tokens"),
-            is_judge=schema is not None or bool(writer.responses(text)),
+            is_judge=schema is not None or bool(writer.responses(text)) or writer.PICK_ONE in text,
             body=body,
             headers=headers,
             time=time.monotonic(),
             batch=batch,
         )
+        self.span[call.model] = call.time - self._first.setdefault(call.model, call.time)
         if self.record:
             self.calls.append(call)
         return call
@@ -135,4 +138,5 @@ class Service:
             self._cache.add(entry)
         version = world.versions.get(call.model, call.model)
         sent = _tokens(call.text) + 3 * len(call.messages)
-        return Completion(text, ending, version, sent, reasoning + _tokens(text), cached, written, reasoning)
+        call.tokens = sent, reasoning + _tokens(text)
+        return Completion(text, ending, version, *call.tokens, cached, written, reasoning)

@@ -24,6 +24,7 @@ class Call:
     status: int = 0  # stays 0 for a call that hung or was dropped
     fault: str | None = None
     reply: str | None = None
+    tokens: tuple[int, int] = (0, 0)  # billed: input, and output with reasoning
 
 
 @dataclass(slots=True)

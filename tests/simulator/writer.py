@@ -7,6 +7,7 @@ from typing import Any
 
 from tests.simulator.world import Call, Json, World
 
+PICK_ONE = "You must output a single integer"  # how promptfoo asks a judge for the index of the best answer
 _MARKER = re.compile(r"\[q=(-?\d+\.\d+)\]")
 _OPENING = re.compile(r"<response-([ab])-([0-9a-f]+)>\n")
 _PROSE = "Here is one way to go about it, step by step, with the reasons for each. "
@@ -29,6 +30,10 @@ def responses(text: str) -> dict[str, str]:
 
 
 def write(world: World, call: Call, rng: Random) -> str:
+    if call.is_judge and PICK_ONE in call.text:
+        values = [rng.gauss(float(quality), world.judge_noise) for quality in _MARKER.findall(call.text)] or [0.0]
+        values[0] += world.position_bias
+        return str(values.index(max(values)))
     properties = (call.schema or {}).get("properties", {})
     if call.is_judge and (not call.schema or "a" in properties or "b" in properties):
         return _verdict(world, call, rng)

@@ -7,6 +7,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import metadata
@@ -20,7 +21,6 @@ from abjudge.models.gather import Gatherer, Outcome
 from abjudge.models.plain import error_line
 from abjudge.models.types import CallError, Model, Provider, Request
 
-PROVIDERS = ("local", "python")
 _SHARD_CALLS = 50
 _CONNECT_SECONDS = 10
 _CHECK_SECONDS = 5.0
@@ -40,24 +40,24 @@ class Cluster:
             raise missing_extra("--cluster", "cluster") from None
         if not address.strip():  # Dask would start a cluster of its own
             raise InputError("--cluster needs the address of a Dask scheduler, such as tcp://127.0.0.1:8786.")
-        try:
-            client = await Client(address, asynchronous=True, set_as_default=False, timeout=_CONNECT_SECONDS)
-        except (OSError, ValueError) as error:
-            raise InputError(f"No Dask scheduler answers at {address} ({error}). Start one: dask scheduler") from None
-        try:
+        async with AsyncExitStack() as on_failure:
+            try:
+                client = Client(address, asynchronous=True, set_as_default=False, timeout=_CONNECT_SECONDS)
+                on_failure.push_async_callback(client.close)
+                await client
+            except (OSError, ValueError) as error:
+                raise InputError(f"No Dask scheduler at {address} ({error}). Start one: dask scheduler") from None
             if not (threads := sum((await client.nthreads()).values())):
                 raise InputError(f"The cluster at {address} has no workers. Start one: dask worker {address}")
             versions = await client.run(metadata.version, "abjudge", on_error="return")
             ours = metadata.version("abjudge")
             if odd := [worker for worker, version in versions.items() if version != ours]:
                 raise InputError(*(f"The worker at {worker} lacks abjudge {ours}. Install it there." for worker in odd))
-        except BaseException:
-            await client.close()
-            raise
+            on_failure.pop_all()
         return cls(client, threads)
 
     def provider(self, model: Model, folder: Path) -> Provider:
-        """A provider for a model of one of PROVIDERS. A function's source is taken as it stands now."""
+        """A provider for a local or python model. A function's source is taken as it stands now."""
         files = usercode.sources(model.name, folder) if model.provider == "python" else {}
         job = _Job(model, str(folder.resolve()), files, digest(self._id, str(folder.resolve())))
         # Dask runs one shard a thread, so calls that wait for a free thread are better kept here to fill a shard.

@@ -57,7 +57,7 @@ def connect(model: Model, folder: Path, env: Mapping[str, str]) -> Provider:
             raise CallError("timeout", f"no answer in {model.timeout:g} s") from None
         except (ValueError, TypeError) as error:  # how transformers rejects a setting
             raise CallError("bad-request", error_line(str(error), env)) from error
-        except (RuntimeError, MemoryError) as error:
+        except Exception as error:  # out of memory, or a model that the library mishandles
             raise CallError("server-error", error_line(f"{type(error).__name__}: {error}", env)) from error
         finally:
             stop.set()

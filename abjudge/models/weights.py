@@ -173,8 +173,8 @@ class Weights:
         mask = torch.tensor([padded([1] * len(prompt), 0) for prompt in prompts], device=self._model.device)
         inputs = {"input_ids": ids, "attention_mask": mask}
         if shared:
-            inputs["past_key_values"] = self._model.base_model(ids[:1, :shared], use_cache=True).past_key_values
-            inputs["past_key_values"].batch_repeat_interleave(len(prompts))
+            inputs["cache"] = self._model.base_model(ids[:1, :shared], use_cache=True).cache
+            inputs["cache"].batch_repeat_interleave(len(prompts))
         return inputs
 
     def _shared_prefix(self, prompts: list[list[int]]) -> int:

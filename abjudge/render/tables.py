@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from abjudge.analysis import words
 from abjudge.analysis.history import RunComparison
-from abjudge.result import ALL, NEGATIVE, TARGET, Case, Comparison, Rate, Result, Spend
+from abjudge.result import ALL, NEGATIVE, TARGET, Case, Comparison, FlagRate, Rate, Result, Spend
 
 NONE = "–"
 
@@ -13,7 +13,7 @@ NONE = "–"
 @dataclass(frozen=True)
 class Table:
     title: str
-    headers: Sequence[str]
+    headers: Sequence[str]  # none where each row is a name and its value
     rows: Sequence[Sequence[str]]
     note: str = ""
 
@@ -56,7 +56,7 @@ def effect_rows(result: Result) -> list[Comparison]:
     return rows
 
 
-def _effect(row: Comparison) -> dict[str, str]:
+def effect(row: Comparison) -> dict[str, str]:
     return {
         "tasks": label(row),
         "n": f"{row.tasks:,}",
@@ -87,7 +87,7 @@ def effects(result: Result) -> list[Table]:
                 )
         for control in (r for r in rows if (r.arm, r.subject, r.scope) == (arm, ALL, NEGATIVE)):
             notes.append(f"Harm on negative controls: {(control.harm or '').replace('-', ' ')}.")
-        tables.append(table(f"{arm} against the control", (_effect(r) for r in rows if r.arm == arm), " ".join(notes)))
+        tables.append(table(f"{arm} against the control", (effect(r) for r in rows if r.arm == arm), " ".join(notes)))
     return tables
 
 
@@ -120,17 +120,22 @@ def arms(result: Result) -> Table:
 def dimensions(result: Result) -> Table:
     rows = (
         {
-            "arm": effect.arm,
-            "dimension": effect.dimension,
-            "control": _number(effect.control),
-            "treatment": _number(effect.treatment),
-            "margin": words.signed_with_range(effect.margin, effect.margin_ci),
-            "paired d": _number(effect.cohens_d),
-            "pooled d": _number(effect.pooled_d),
+            "arm": row.arm,
+            "dimension": row.dimension,
+            "control": _number(row.control),
+            "treatment": _number(row.treatment),
+            "margin": words.signed_with_range(row.margin, row.margin_ci),
+            "paired d": _number(row.cohens_d),
+            "pooled d": _number(row.pooled_d),
         }
-        for effect in result.dimensions
+        for row in result.dimensions
     )
     return table("Dimensions, on target tasks", rows)
+
+
+def raised(result: Result) -> list[FlagRate]:
+    """By subject, the flags that any answer raised."""
+    return [flag for flag in result.flags if flag.subject != ALL and (flag.control.count or flag.treatment.count)]
 
 
 def flags(result: Result) -> Table:
@@ -144,8 +149,7 @@ def flags(result: Result) -> Table:
             "treatment": _rate(flag.treatment),
             "examples": ", ".join(flag.examples),
         }
-        for flag in result.flags
-        if flag.subject != ALL and (flag.control.count or flag.treatment.count)
+        for flag in raised(result)
     )
     return table("False positives", rows)
 
@@ -363,7 +367,7 @@ def detail_tables(result: Result) -> list[Table]:
 def side_by_side(compared: RunComparison) -> list[Table]:
     both = compared.old, compared.new
     effects_ = (
-        {"run": result.run, "arm": row.arm} | _effect(row)
+        {"run": result.run, "arm": row.arm} | effect(row)
         for scope in (TARGET, NEGATIVE)
         for result in both
         for row in effect_rows(result)

@@ -1,9 +1,10 @@
 """Reading single pairs and answers, with their text, for people to look at."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from abjudge.store.database import Store
 from abjudge.store.runs import Run
@@ -52,3 +53,92 @@ def cell(store: Store, run: Run, place: int, subject: str, repeat: int) -> Store
 def cells_of(store: Store, run: Run, place: int) -> Iterator[Stored]:
     sql = "SELECT DISTINCT subject, repeat FROM answers WHERE run = ? AND task = ? ORDER BY 1, 2"
     return (cell(store, run, place, subject, repeat) for subject, repeat in store.rows(sql, run.number, place))
+
+
+class Key(NamedTuple):
+    """A pair, under its treatment; or one answer, where nothing is compared."""
+
+    place: int
+    subject: str
+    arm: str
+    repeat: int
+
+
+@dataclass(frozen=True)
+class Filter:
+    """An empty field matches everything."""
+
+    outcome: str = ""
+    arm: str = ""
+    subject: str = ""
+    category: str = ""
+    search: str = ""  # in the task, an answer or a justification; the case of ASCII letters is ignored
+    sort: str = "worst"  # one of SORTS
+
+
+SORTS = {"worst": "Worst first", "best": "Best first", "id": "Task id"}
+_SAME_CELL = "(y.run, y.task, y.subject, y.repeat) = (x.run, x.task, x.subject, x.repeat)"
+_SEARCH = f"""((SELECT body FROM task_bodies WHERE digest = t.digest) LIKE :search ESCAPE '\\'
+    OR EXISTS (SELECT 1 FROM answers y LEFT JOIN calls c ON c.id = y.call
+        WHERE {_SAME_CELL} AND y.arm IN (x.arm, 'control') AND coalesce(y.text, c.text) LIKE :search ESCAPE '\\')
+    OR EXISTS (SELECT 1 FROM judgments y
+        WHERE {_SAME_CELL} AND y.arm = x.arm AND y.justification LIKE :search ESCAPE '\\'))"""
+_ANSWER_OUTCOME = """CASE WHEN missing IS NOT NULL THEN 'missing' WHEN passed THEN 'pass' WHEN NOT passed THEN 'fail'
+    ELSE 'ungraded' END"""
+# By whether the run has pairs, then by sort. Those of pairs follow an index, so that a page costs the same at any size.
+_ORDERS = {
+    True: {"worst": "x.rank, x.outcome, x.task", "best": "x.rank DESC, x.outcome DESC, x.task DESC", "id": "t.id"},
+    False: {
+        "worst": "coalesce(x.passed, 0.5), t.high_risk DESC, x.score, x.task",
+        "best": "coalesce(x.passed, 0.5) DESC, t.high_risk, x.score DESC, x.task DESC",
+        "id": "t.id",
+    },
+}
+
+
+def keys(store: Store, run: Run, paired: bool, wanted: Filter, limit: int, offset: int = 0) -> list[Key]:
+    tests = {
+        "outcome": f"{'x.outcome' if paired else _ANSWER_OUTCOME} = :outcome",
+        "arm": "x.arm = :arm",
+        "subject": "x.subject = :subject",
+        "category": "t.category = :category",
+        "search": _SEARCH,
+    }
+    where = " AND ".join(["x.run = :run", *(test for name, test in tests.items() if getattr(wanted, name))])
+    rows = "pairs x" if paired else "answers x"
+    joined = (
+        f"tasks t INDEXED BY tasks_by_id CROSS JOIN {rows}" if wanted.sort == "id" else f"{rows} CROSS JOIN tasks t"
+    )
+    sql = f"""SELECT x.task, x.subject, x.arm, x.repeat FROM {joined} ON (t.run, t.task) = (x.run, x.task)
+        WHERE {where} ORDER BY {_ORDERS[paired][wanted.sort]} LIMIT {limit} OFFSET {offset}"""
+    pattern = "%" + re.sub(r"([%_\\])", r"\\\1", wanted.search) + "%"
+    return list(map(Key._make, store.connection.execute(sql, vars(wanted) | {"run": run.number, "search": pattern})))
+
+
+def count(store: Store, run: Run, paired: bool) -> int:
+    return int(store.rows(f"SELECT count(*) FROM {'pairs' if paired else 'answers'} WHERE run = ?", run.number)[0][0])
+
+
+def failed(store: Store, run: Run, paired: bool, limit: int) -> list[Key]:
+    """Answers under test that did not pass, those of high-risk tasks first."""
+    sql = """SELECT task, subject, arm, min(repeat) FROM answers CROSS JOIN tasks USING (run, task)
+        WHERE run = ? AND passed = 0 AND NOT (? AND arm = 'control')
+        GROUP BY task, subject, arm ORDER BY high_risk DESC, id LIMIT ?"""
+    return list(map(Key._make, store.rows(sql, run.number, paired, limit)))
+
+
+def telling_answer(store: Store, run: Run, task_id: str, subject: str, arm: str) -> Key | None:
+    """Of the repeats of one fixture, one that is missing or failed if there is any."""
+    sql = """SELECT task, subject, arm, repeat FROM answers WHERE run = ? AND task = ? AND subject = ? AND arm = ?
+        ORDER BY missing IS NULL, passed, repeat LIMIT 1"""
+    return next(map(Key._make, store.rows(sql, run.number, place_of(store, run, task_id), subject, arm)), None)
+
+
+def lengths(store: Store, run: Run, arm: str, limit: int) -> list[tuple[str, str, int, int, float, str]]:
+    """Task id, category, both answers' lengths, margin and outcome. The first pairs are a random sample of all."""
+    sql = """SELECT k.id, k.category, c.chars, t.chars, p.margin, p.outcome FROM pairs p
+        CROSS JOIN tasks k USING (run, task) CROSS JOIN answers t USING (run, task, subject, arm, repeat)
+        CROSS JOIN answers c ON (c.run, c.task, c.subject, c.arm, c.repeat)
+            = (p.run, p.task, p.subject, 'control', p.repeat)
+        WHERE p.run = ? AND p.arm = ? AND p.margin IS NOT NULL AND c.chars AND t.chars ORDER BY p.task LIMIT ?"""
+    return store.rows(sql, run.number, arm, limit)

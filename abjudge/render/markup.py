@@ -1,0 +1,107 @@
+"""Making HTML in which whatever a task or a model wrote stays text."""
+
+import base64
+import difflib
+import hashlib
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from abjudge.analysis import words
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+TEMPLATES = Path(__file__).with_name("templates")
+_SYNTAX = re.compile(r"[*`#|~]|(?<!\w)_|^ *(?:[-+>=]|\d+[.)] )", re.MULTILINE)
+_FINE_DIFF, _COARSE_DIFF = 500, 2000  # tokens: difflib takes quadratic time
+
+
+def clip(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}… [{len(text) - most:,} more characters]"
+
+
+class Prose:
+    """Renders answers as Markdown until `allowance` characters are spent, and after that as they were written.
+
+    The parser is the slowest part of a report by far, so the allowance is what bounds the time that one takes.
+    """
+
+    def __init__(self, allowance: int) -> None:
+        self.allowance, self.ran_out = allowance, False
+
+    def __call__(self, text: str) -> Markup:
+        if _SYNTAX.search(text):
+            if len(text) <= self.allowance:
+                self.allowance -= len(text)
+                return Markup(f'<div class="prose">{_parser().render(text)}</div>')
+            self.ran_out = True
+        return Markup(f'<div class="text">{escape(text)}</div>')
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt  # many runs have no Markdown in them
+
+    parser = MarkdownIt("js-default", {"html": False, "breaks": True, "maxNesting": 20})
+    # Links stay as typed too: a reviewer must see where one leads.
+    parser.disable(["image", "link", "autolink", "reference", "entity"])
+    # A column's alignment would be an inline style, which the policy forbids.
+    parser.add_render_rule("th_open", lambda *_: "<th>")
+    parser.add_render_rule("td_open", lambda *_: "<td>")
+    return parser
+
+
+def difference(before: str, after: str) -> Markup:
+    """One text with the other's changes marked: word by word or, where they are long, sentence by sentence."""
+    old, new = (re.findall(r"\S+\s*|\s+", text) for text in (before, after))
+    if len(old) + len(new) > _FINE_DIFF:
+        old, new = (re.split(r"(?<=[.!?] )|(?<=\n)", text, maxsplit=_COARSE_DIFF // 2) for text in (before, after))
+    parts = []
+    for change, i, j, k, m in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        gone, come = escape("".join(old[i:j])), escape("".join(new[k:m]))
+        parts.append(gone if change == "equal" else f"<del>{gone}</del>" * (j > i) + f"<ins>{come}</ins>" * (m > k))
+    return Markup("".join(parts))
+
+
+@cache
+def asset(*paths: Path) -> Markup:
+    return Markup("".join(path.read_text("utf-8") for path in paths))
+
+
+def policy(style: str, script: str, *more: str) -> str:
+    """A Content-Security-Policy under which a page has its own style and script, and can load nothing."""
+    hashes = [base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (style, script)]
+    own = [f"{kind}-src 'sha256-{value}'" for kind, value in zip(("style", "script"), hashes, strict=True)]
+    return "; ".join(["default-src 'none'", "base-uri 'none'", "img-src data:", *own, *more])
+
+
+@cache
+def environment(*folders: Path) -> jinja2.Environment:
+    compiled = None
+    with suppress(OSError, RuntimeError):  # with nowhere to keep them, templates are compiled each time
+        compiled = jinja2.FileSystemBytecodeCache(pattern="abjudge-%s.cache")
+    made = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([*folders, TEMPLATES]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        bytecode_cache=compiled,
+    )
+    made.filters |= {"clip": clip, "money": words.money, "signed": words.signed, "difference": difference}
+    made.globals["words"] = words
+    return made
+
+
+def document(template: str, scripted: bool = False, **values: Any) -> str:
+    """A whole page that stands alone."""
+    style, script = asset(TEMPLATES / "style.css"), asset(TEMPLATES / "report.js") if scripted else ""
+    rules = policy(style, script, "form-action 'none'")
+    return environment().get_template(template).render(values, style=style, script=script, policy=rules)

@@ -15,7 +15,10 @@ from abjudge.store.runs import Run
 
 _MOST_OF_A_GATE, _MOST_OF_A_RUN = 100, 20
 _PROSE = 60_000
-_TROUBLED = ("regressed", "missing", "failing", "flaky")
+
+
+def troubled(case: Case) -> bool:
+    return case.blocks or case.status in ("regressed", "missing", "failing", "flaky")
 
 
 def write_pages(store: Store, run: Run, result: Result, experiment: Experiment) -> list[tuple[str, Path]]:
@@ -37,7 +40,7 @@ def write_pages(store: Store, run: Run, result: Result, experiment: Experiment) 
 
 def _failed(store: Store, run: Run, result: Result, experiment: Experiment) -> Iterator[tuple[browse.Key, Case | None]]:
     if result.gate is not None:
-        for case in (case for case in result.gate.cases if case.blocks or case.status in _TROUBLED):
+        for case in filter(troubled, result.gate.cases):
             if key := browse.telling_answer(store, run, case.task, case.subject, case.arm):
                 yield key, case
     elif any(arm.passed.count < arm.passed.total for arm in result.arms):

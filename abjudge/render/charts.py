@@ -7,8 +7,8 @@ from dataclasses import replace
 from abjudge.analysis import words
 from abjudge.experiment.experiment import Experiment
 from abjudge.render import tables
-from abjudge.render.plots import Axis, Scatter, Strip, Strips, extent
-from abjudge.result import ALL, NEGATIVE, TARGET, Comparison, Interval, Rate, Result
+from abjudge.render.plots import Axis, Scatter, Shaded, Strip, Strips, extent
+from abjudge.result import ALL, NEGATIVE, TARGET, Comparison, Interval, Result
 from abjudge.store import browse
 from abjudge.store.database import Store
 from abjudge.store.runs import Run
@@ -87,7 +87,7 @@ def flags(result: Result) -> Strips:
     groups: dict[str, list[Strip]] = {}
     for flag in tables.raised(result):
         before, after = flag.control.rate, flag.treatment.rate
-        text = f"{words.percent(before)} to {words.percent(after)}"
+        text = f"{words.percent(before)} → {words.percent(after)}"
         tone = {"better": "worse", "worse": "better", "": ""}[_tone(flag.difference_ci)]  # a rise is bad
         heading = f"{flag.flag} under {flag.arm}, on {flag.scope} tasks"
         groups.setdefault(heading, []).append(Strip(flag.subject, text, after, before=before, tone=tone))
@@ -95,12 +95,29 @@ def flags(result: Result) -> Strips:
     return Strips(tables.flags(result), axis, dict(groups), {"before": "control", "after": "treatment"})
 
 
-def share(label: str, rate: Rate, tone: str = "") -> Strip:
-    return Strip(label, words.share_with_range(rate.rate, rate.ci), rate.rate, rate.ci, tone=tone)
-
-
-def shares(table: tables.Table, title: str, groups: dict[str, Sequence[Strip]], even: float | None = None) -> Strips:
-    return Strips(table, Axis(title, 0, 1, {n / 4: _percent(n / 4) for n in range(5)}, even), groups)
+def over_time(results: Sequence[tuple[str, Result]]) -> Iterator[Strips]:
+    """Each arm's win rate, and its pass rate, in a series of runs that come with their dates."""
+    won = [
+        (date, row.arm, row.win_rate, row.win_rate_ci, row.verdict)
+        for date, result in results
+        for row in result.comparisons
+        if (row.subject, row.scope) == (ALL, TARGET)
+    ]
+    passed = [
+        (date, arm.arm, arm.passed.rate, arm.passed.ci, "")
+        for date, result in results
+        for arm in result.arms
+        if arm.subject == ALL
+    ]
+    for title, even, rates in (("Win rate", 0.5, won), ("Pass rate", None, passed)):
+        groups: dict[str, list[Strip]] = {}
+        for date, arm, rate, bounds, tone in (found for found in rates if found[2] is not None):
+            groups.setdefault(arm, []).append(
+                Strip(date, words.share_with_range(rate, bounds), rate, bounds, tone=tone)
+            )
+        rows = ({"arm": arm, "date": s.label, title.lower(): s.text} for arm, group in groups.items() for s in group)
+        if groups:
+            yield Strips(tables.table(title, rows), Axis.over(title, [0, 1], _percent, even), dict(groups))
 
 
 def lengths(store: Store, run: Run, result: Result, experiment: Experiment) -> Iterator[Scatter]:
@@ -127,7 +144,7 @@ def replication(result: Result) -> Strips:
     strips = [
         Strip(
             task.task,
-            f"{words.signed(task.first)} to {words.signed(task.new)}",
+            f"{words.signed(task.first)} → {words.signed(task.new)}",
             task.new,
             before=task.first,
             tone="worse" if task.reversed else "better" if (task.new or 0) > 0 else "",
@@ -137,28 +154,28 @@ def replication(result: Result) -> Strips:
     shown = strips[: 2 * _MOST_STRIPS]
     heading = "Selected tasks" if shown == strips else f"The first {len(shown)} selected tasks"
     axis = Axis.over(_UNITS[result.measure], extent(shown), _signed, 0)
-    return Strips(tables.replication(result), axis, {heading: shown}, {"before": "first run", "after": "replication"})
+    table = replace(tables.replication(result), title="First run against replication")
+    return Strips(table, axis, {heading: shown}, {"before": "first run", "after": "replication"})
 
 
-def retained(result: Result) -> Iterator[Scatter]:
+def ablation(result: Result) -> Iterator[tables.Table | Scatter | Shaded]:
     if not (cut := result.ablation):
         return
+    short, sections, tried = tables.ablation(result)
+    yield short
     points = [
-        (tried.chars / cut.full_chars, tried.retained, "win" if tried.kept else "tie", tried.label)
-        for tried in cut.candidates
-        if tried.retained is not None
+        (prompt.chars / cut.full_chars, prompt.retained, "win" if prompt.kept else "tie", prompt.label)
+        for prompt in cut.candidates
+        if prompt.retained is not None
     ]
+    legend = {"win": "taken", "tie": "passed over"} if points else {}
     if cut.shortest is not None and cut.retained is not None:
         points.append((len(cut.shortest) / cut.full_chars, cut.retained, "final", "the short prompt"))
+        legend["final"] = "the short prompt, tested"
     if points:
-        short, _, tried = tables.ablation(result)
         x = Axis.over("Length, as a share of the full prompt", [0, 1, *(p[0] for p in points)], _percent)
-        y = Axis.over(
-            f"Effect retained; the line is the {cut.keep:.0%} to keep",
-            [0, 1, *(p[1] for p in points)],
-            _percent,
-            cut.keep,
-        )
+        title = f"Effect retained; the firm line is the {cut.keep:.0%} to keep"
+        y = Axis.over(title, [0, 1, *(p[1] for p in points)], _percent, cut.keep)
         table = replace(tried if tried.rows else short, title="Effect retained against length")
-        legend = {"win": "taken", "tie": "passed over"} if cut.candidates else {}
-        yield Scatter(table, x, y, points, legend | {"final": "the short prompt, tested"})
+        yield Scatter(table, x, y, points, legend)
+    yield Shaded(replace(sections, title="The prompt, by what each section carries"), cut.sections)

@@ -4,7 +4,6 @@ import base64
 import difflib
 import hashlib
 import re
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -83,9 +82,6 @@ def policy(style: str, script: str, *more: str) -> str:
 
 @cache
 def environment(*folders: Path) -> jinja2.Environment:
-    compiled = None
-    with suppress(OSError, RuntimeError):  # with nowhere to keep them, templates are compiled each time
-        compiled = jinja2.FileSystemBytecodeCache(pattern="abjudge-%s.cache")
     made = jinja2.Environment(
         loader=jinja2.FileSystemLoader([*folders, TEMPLATES]),
         autoescape=True,
@@ -93,7 +89,6 @@ def environment(*folders: Path) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
-        bytecode_cache=compiled,
     )
     made.filters |= {"clip": clip, "money": words.money, "signed": words.signed, "difference": difference}
     made.globals["words"] = words

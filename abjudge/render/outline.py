@@ -11,13 +11,13 @@ from abjudge.analysis import words
 from abjudge.experiment.arms import sampling
 from abjudge.experiment.experiment import Experiment
 from abjudge.render import charts, tables
-from abjudge.render.plots import Scatter, Strips
+from abjudge.render.plots import Scatter, Shaded, Strips
 from abjudge.render.tables import Table, table
 from abjudge.result import ALL, TARGET, ArmSummary, Comparison, Result
 from abjudge.store.database import Store
 from abjudge.store.runs import Run
 
-Block = Table | Strips | Scatter
+Block = Table | Strips | Scatter | Shaded
 SLOTS = {"system": "system prompt", "prepend": "text before the task", "template": "template"}
 _ORDERS = {"random": "one seeded, balanced order for each pair", "both": "each pair in both orders"}
 
@@ -118,13 +118,13 @@ def facts(result: Result, experiment: Experiment) -> list[str]:
 
 
 def chapters(store: Store, run: Run, result: Result, experiment: Experiment) -> list[Chapter]:
-    short, sections, _ = tables.ablation(result) or [table("", [])] * 3
     shortest = {"The short prompt": cut.shortest} if (cut := result.ablation) and cut.shortest else {}
     found = [
         Chapter("fixtures", "Fixtures", [tables.cases(result)]),
-        Chapter("effects", "Effects", [*charts.effects(result, experiment), tables.human(result)]),
+        Chapter("effects", "Effects", [*charts.effects(result, experiment)]),
+        Chapter("review", "People's votes", [tables.human(result)]),
         Chapter("replication", "Replication", [charts.replication(result)]),
-        Chapter("ablation", "Ablation", [short, *charts.retained(result), sections], shortest),
+        Chapter("ablation", "Ablation", [*charts.ablation(result)], shortest),
         Chapter(
             "breakdown",
             "Breakdown",

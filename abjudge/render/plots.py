@@ -1,11 +1,13 @@
-"""The two shapes that charts take. Positions are percentages, so a chart fits any width with its text unscaled."""
+"""The shapes that charts take. Positions are percentages, so a chart fits any width with its text unscaled."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from abjudge.render.tables import Table
-from abjudge.result import Interval
+from abjudge.result import Interval, Section
+
+_STEPS, _PAD = 6, 0.03
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,11 @@ class Axis:
         known = [value for value in [*values, reference] if value is not None] or [0]
         low, high = min(known), max(known)
         span = high - low or 1
-        power = 10 ** math.floor(math.log10(span / 4))
-        step = next(power * size for size in (1, 2, 5, 10) if power * size >= span / 4)
-        first = math.floor(low / step + 1e-9)
-        last = max(math.ceil(high / step - 1e-9), first + 1)
-        ticks = {number * step: label(round(number * step, 9)) for number in range(first, last + 1)}
-        return Axis(title, first * step, last * step, ticks, reference)
+        power = 10 ** math.floor(math.log10(span / _STEPS))
+        step = next(power * size for size in (1, 2, 5, 10) if power * size >= span / _STEPS)
+        low, high = low - span * _PAD * (low != 0), low + span * (1 + _PAD)
+        ticks = [round(number * step, 9) for number in range(math.ceil(low / step), math.floor(high / step) + 1)]
+        return Axis(title, low, high, {tick: label(tick) for tick in ticks}, reference)
 
     def at(self, value: float, downward: bool = False) -> str:
         share = min(max((value - self.low) / (self.high - self.low), 0), 1)
@@ -78,6 +79,15 @@ class Scatter:
     points: Sequence[tuple[float, float, str, str]]  # x, y, tone and name
     legend: dict[str, str]
     shape = "scatter"
+
+
+@dataclass(frozen=True)
+class Shaded:
+    """A prompt, with each section shaded by its role."""
+
+    table: Table
+    sections: Sequence[Section]
+    shape = "shaded"
 
 
 def extent(strips: Iterable[Strip]) -> list[float]:

@@ -127,11 +127,24 @@ def failed(store: Store, run: Run, paired: bool, limit: int) -> list[Key]:
     return list(map(Key._make, store.rows(sql, run.number, paired, limit)))
 
 
-def telling_answer(store: Store, run: Run, task_id: str, subject: str, arm: str) -> Key | None:
-    """Of the repeats of one fixture, one that is missing or failed if there is any."""
+def telling_answer(
+    store: Store, run: Run, task_id: str, subject: str, arm: str, repeat: int | None = None
+) -> Key | None:
+    """One repeat of a fixture: the one that is named or else, if there is any, one that is missing or failed."""
     sql = """SELECT task, subject, arm, repeat FROM answers WHERE run = ? AND task = ? AND subject = ? AND arm = ?
-        ORDER BY missing IS NULL, passed, repeat LIMIT 1"""
-    return next(map(Key._make, store.rows(sql, run.number, place_of(store, run, task_id), subject, arm)), None)
+        AND repeat = coalesce(?, repeat) ORDER BY missing IS NULL, passed, repeat LIMIT 1"""
+    found = store.rows(sql, run.number, place_of(store, run, task_id), subject, arm, repeat)
+    return Key(*found[0]) if found else None
+
+
+def categories(store: Store, run: Run, limit: int = 200) -> list[str]:
+    return sorted(
+        name for (name,) in store.rows("SELECT DISTINCT category FROM tasks WHERE run = ? LIMIT ?", run.number, limit)
+    )
+
+
+def votes(store: Store, run: Run, reviewer: str) -> int:
+    return int(store.rows("SELECT count(*) FROM votes WHERE run = ? AND reviewer = ?", run.number, reviewer)[0][0])
 
 
 def lengths(store: Store, run: Run, arm: str, limit: int) -> list[tuple[str, str, int, int, float, str]]:

@@ -1,0 +1,93 @@
+"""The pages that only read: runs, their results and pairs, their history, and two of them compared."""
+
+from dataclasses import fields
+
+from aiohttp import web
+
+from abjudge.analysis import history
+from abjudge.analysis.analyse import result_of
+from abjudge.errors import InputError
+from abjudge.render import charts, html, markup, pairs, tables
+from abjudge.store import browse, runs
+from abjudge.web.visit import PROSE, Visit, when
+
+_RUNS, _PAIRS, _OVER_TIME = 50, 20, 20
+_MOST_CHARS = 200_000
+_OUTCOMES = {True: ["win", "tie", "loss", "missing"], False: ["pass", "fail", "missing", "ungraded"]}
+
+
+def run_list(visit: Visit) -> web.Response:
+    start = visit.number("start")
+    found = runs.latest(visit.store, limit=start + _RUNS + 1)[start:]
+    return visit.page("runs.html", runs=found[:_RUNS], start=start, size=_RUNS, more=len(found) > _RUNS)
+
+
+def result(visit: Visit) -> web.Response:
+    if visit.run.status == "running":
+        return visit.page("running.html")
+    found = result_of(visit.store, visit.run)
+    return visit.page("overview.html", **html.overview(visit.store, visit.run, found, visit.experiment))
+
+
+def download(visit: Visit) -> web.Response:
+    text = html.report(visit.store, visit.run, result_of(visit.store, visit.run))
+    saved = {"Content-Disposition": f'attachment; filename="{visit.run.id}.html"'}
+    return web.Response(text=text, content_type="text/html", headers=saved)
+
+
+def pair_list(visit: Visit) -> web.Response:
+    store, run, experiment, start = visit.store, visit.run, visit.experiment, visit.number("start")
+    chosen = {part.name: visit[part.name] for part in fields(browse.Filter) if visit[part.name]}
+    if (wanted := browse.Filter(**chosen)).sort not in browse.SORTS:
+        raise InputError(f"Pairs can be sorted by: {', '.join(browse.SORTS)}.")
+    paired = bool(experiment.treatments)
+    keys = browse.keys(store, run, paired, wanted, _PAIRS + 1, start)
+    choices = {
+        "outcome": _OUTCOMES[paired],
+        "category": browse.categories(store, run),
+        "arm": experiment.treatments or list(experiment.arms),
+        "subject": experiment.subjects,
+    }
+    return visit.page(
+        "pairs.html",
+        pairs=[pairs.read(store, run, experiment, key) for key in keys[:_PAIRS]],
+        start=start,
+        size=_PAIRS,
+        more=len(keys) > _PAIRS,
+        choices={name: values for name, values in choices.items() if len(values) > 1},
+        chosen=chosen,
+        sorts=browse.SORTS,
+        prose=markup.Prose(2 * PROSE),
+        most=_MOST_CHARS,
+    )
+
+
+def compare(visit: Visit) -> web.Response:
+    latest = runs.latest(visit.store, limit=_RUNS)
+    if len(latest) < 2:
+        return visit.page("compare.html", runs=latest, compared=None)
+    new = runs.get(visit.store, visit["new"])
+    others = sorted(
+        (run for run in latest if run != new), key=lambda run: (run.name != new.name, run.number > new.number)
+    )
+    old = runs.get(visit.store, visit["old"] or others[0].id)
+    if "running" in (old.status, new.status):
+        return visit.page("compare.html", runs=latest, compared=None)
+    compared = history.compare(visit.store, old, new)
+    listed = {run.id: run for run in [*latest, old, new]}.values()
+    return visit.page("compare.html", runs=listed, compared=compared, tables=tables.side_by_side(compared))
+
+
+def over_time(visit: Visit) -> web.Response:
+    named = [run for run in runs.latest(visit.store, runs.WHOLE) if run.name == visit["name"] and run.finished]
+    named = sorted(named[:_OVER_TIME], key=lambda run: run.number)
+    results = [(when(run.started), result_of(visit.store, run)) for run in named]
+    rows = [
+        {"run": run, "changes": history.changes(visit.store, named[number - 1], run) if number else []}
+        for number, run in enumerate(named)
+    ]
+    return visit.page("history.html", rows=rows, charts=list(charts.over_time(results)))
+
+
+def task_history(visit: Visit) -> web.Response:
+    return visit.page("task.html", outcomes=history.task_history(visit.store, visit["id"]))

@@ -64,6 +64,9 @@ class Lab:
         command = [sys.executable, "-m", "abjudge", *map(str, arguments)]
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8", **options)
 
+    def exported(self, run=None, **options):
+        return [json.loads(line) for line in abjudge.export(run, format="jsonl", **options)]
+
     @property
     def judged(self):
         return [call for call in self.calls if call.is_judge]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from abjudge import limits
 from abjudge.errors import InputError
 from abjudge.experiment.files import read_text, read_toml
-from abjudge.experiment.tables import read_rows
+from abjudge.experiment.tables import Table
 from abjudge.experiment.task import NO_CHECKS, Checks, Task
 from abjudge.experiment.tasks import parse_checks, read_tasks
 
@@ -249,7 +249,7 @@ def test_a_header_of_template_variables_is_found(load, content, columns):
 @pytest.mark.parametrize("name", ["a.json", "a.yaml"])
 def test_numbers_stay_as_typed(write, load, name):
     content = '{"input": 1.10, "big": 1e3, "none": null, "nested": {"a": [1.50, "é", true]}}'
-    [(_, row)] = read_rows(write(name, content))
+    [(_, row)] = Table(write(name, content))
     assert (row["input"], row["big"], row["none"]) == ("1.10", "1e3", None)
     assert load(name, content).tasks[0].columns == {"big": "1e3", "none": "", "nested": '{"a": [1.50, "é", true]}'}
 

@@ -19,7 +19,7 @@ from abjudge.store.rows import NOT_RUN, UNGRADED
 
 LEVEL = 0.005
 _FLAG_LEVEL = 0.02  # the exact test that it is used with spends far less than this
-_LONG = 1.2  # a length ratio that could sway a judge
+_NOTICEABLE, _LONG = 1.1, 1.2  # length ratios: one that matters if the judge is seen to care, and one that may anyway
 _POOR_KAPPA = 0.2
 _ORDER = [
     *(
@@ -159,7 +159,7 @@ def _drift(frame: Frame, result: Result) -> Iterator[Note]:
 
 
 def _length(frame: Frame, row: Comparison) -> Iterator[Note]:
-    if row.length_ratio is None or frame.experiment.measure == "pass":
+    if row.length_ratio is None or 1 / _NOTICEABLE < row.length_ratio < _NOTICEABLE or not frame.experiment.judges:
         return
     target, tests = frame.scopes[TARGET], len(frame.experiment.treatments)
     margins = by_task(frame.pick(frame.margin, target, ALL, row.arm))

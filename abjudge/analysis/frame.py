@@ -86,6 +86,7 @@ class Frame:
         )
         rubric = experiment.rubric
         self.mark_names = [*rubric.dimensions, *rubric.flags] if rubric else []
+        self.judgments = self._judgments()
 
     def pick(self, values: Array, tasks: Index, subject: str, arm: str) -> Array:
         """One arm's values on those of the tasks that it was planned for, as task by subject by repeat."""
@@ -115,8 +116,7 @@ class Frame:
         scopes |= _groups("source", self.sources, self.source, target) if any(self.sources) else {}
         return {name: tasks for name, tasks in scopes.items() if tasks.size}
 
-    @cached_property
-    def judgments(self) -> Judgments:
+    def _judgments(self) -> Judgments:
         judges = {name: number for number, name in enumerate(self.experiment.judges)}
         names, absent = self.mark_names, [np.nan] * len(self.mark_names)
 

@@ -110,7 +110,7 @@ def task_history(store: Store, task_id: str) -> list[TaskOutcome]:
     last: dict[str, Run] = {}  # by experiment
     failing: set[tuple[str, str]] = set()
     for run in sorted(
-        (run for run in runs.latest(store, runs.WHOLE) if run.number in places), key=lambda run: run.number
+        (run for run in runs.latest(store, [*runs.WHOLE, "import"]) if run.number in places), key=lambda run: run.number
     ):
         changed = changes(store, last[run.name], run) if run.name in last else []
         if run.name in last and places[last[run.name].number][1] != places[run.number][1]:

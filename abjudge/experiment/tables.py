@@ -16,14 +16,6 @@ from abjudge.experiment.task import INPUT_KEYS, column_key
 Row = tuple[str, dict[str, Any]]  # the place, such as "tasks.csv, row 7", and the values by name
 
 
-def read_rows(path: Path) -> Iterator[Row]:
-    """Each row with its place. Values are text as typed, None, JSON's true and false, or lists and dicts of those.
-
-    Rows that cannot be read are all named in one InputError, raised after the last good row.
-    """
-    return iter(Table(path))
-
-
 class Table:
     """The rows of a file, and what lay around them."""
 
@@ -34,6 +26,10 @@ class Table:
         self._problems: list[str] = []
 
     def __iter__(self) -> Iterator[Row]:
+        """Each row with its place. Values are text as typed, None, true and false, or lists and dicts of those.
+
+        Rows that cannot be read are all named in one InputError, raised after the last good row.
+        """
         try:
             for place, row in self._rows():
                 if problem := flaw(row):

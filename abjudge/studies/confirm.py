@@ -47,6 +47,7 @@ class Fixture:
     arm: str
     first: Evidence = field(default_factory=Evidence)
     again: Evidence = field(default_factory=Evidence)  # only this decides, since the first picked the suspects
+    rounds: int = 0
     differs: bool = False
     lost: str | None = None  # why the treatment alone has no answer
     failed: list[Grade] = field(default_factory=list)  # of the first answer that failed
@@ -102,10 +103,25 @@ class Fixtures:
             undecided = [f for f in undecided if not f.regressed and f.p_worse(self._tie) < _HOPELESS]
         return suspects
 
+    async def fail_more_together(self, suspects: list[Fixture], stream: str) -> bool:
+        """Whether many small losses add up, where no single one is sure."""
+        graded = [fixture for fixture in suspects if fixture.first.treatment]
+        for number in range(self.experiment.gate.confirm_rounds):
+            await self.ask_again(graded, number, stream)
+            draws = (number + 1) * DRAWS  # as many from each, or those that were asked longest would weigh most
+            control = [passed for fixture in graded for passed in fixture.again.control[:draws]]
+            treatment = [passed for fixture in graded for passed in fixture.again.treatment[:draws]]
+            if not LEVEL / 2 < (p := Evidence(control, treatment).p_fewer_passes()) < _HOPELESS:
+                return p <= LEVEL / 2
+        return False
+
     async def ask_again(self, fixtures: list[Fixture], number: int, stream: str) -> None:
+        """Round `number`, for those that have not had it."""
         groups: defaultdict[tuple[str, str], list[Seat]] = defaultdict(list)
         for fixture in sorted(fixtures, key=lambda fixture: fixture.seat.place):
-            groups[fixture.subject, fixture.arm].append(fixture.seat)
+            if fixture.rounds == number:
+                fixture.rounds += 1
+                groups[fixture.subject, fixture.arm].append(fixture.seat)
         start, arms = self.experiment.repeats + number * DRAWS, self.experiment.arms
         for (subject, arm), seats in groups.items():
             pair = self.experiment.varied(

@@ -11,7 +11,7 @@ from abjudge.experiment.arms import CONTROL
 from abjudge.experiment.experiment import Experiment, Setup
 from abjudge.experiment.versions import Versions
 from abjudge.result import Case, Gate, Rate, Result, Status
-from abjudge.studies.confirm import DRAWS, LEVEL, Evidence, Fixture, Fixtures
+from abjudge.studies.confirm import Fixture, Fixtures
 from abjudge.studies.session import Session
 
 _STREAM = "g"
@@ -56,16 +56,14 @@ async def _falls(fixtures: Fixtures) -> dict[str, str]:
     for arm in fixtures.experiment.treatments:
         own = [fixture for fixture in fixtures.all.values() if fixture.arm == arm and fixture.first.treatment]
         broken = [f for f in suspects if f.arm == arm and f.regressed and f.again.change < 0]
-        # Many small losses can add up where no single one is sure. Each counts its first round only, to be fair.
-        pooled = Evidence()
-        for fixture in (f for f in suspects if f.arm == arm):
-            pooled.control += fixture.again.control[:DRAWS]
-            pooled.treatment += fixture.again.treatment[:DRAWS]
-        if not broken and pooled.p_fewer_passes() > LEVEL / 2:
+        spread = await fixtures.fail_more_together([f for f in suspects if f.arm == arm and not f.regressed], _STREAM)
+        if not broken and not spread:
             continue
         # Gains may offset the losses, but only real ones.
-        await fixtures.ask_again([f for f in own if f.first.change > 0 and not f.again.treatment], 0, _STREAM)
+        await fixtures.ask_again([f for f in own if f.first.change > 0], 0, _STREAM)
         change = fmean(fixture.again.change for fixture in own)
+        if spread and change < 0:  # it also touches fixtures that were not asked again
+            change = min(change, fmean(fixture.first.change for fixture in own))
         if change < -fixtures.experiment.gate.max_pass_rate_drop - 1e-9:
             names = words.listed(dict.fromkeys(fixture.seat.task.id for fixture in broken), most=8)
             falls[arm] = (

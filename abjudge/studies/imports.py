@@ -11,7 +11,7 @@ from abjudge.errors import InputError
 from abjudge.experiment import cells, coherence
 from abjudge.experiment.arms import CONTROL, Arm
 from abjudge.experiment.experiment import Experiment, Setup
-from abjudge.experiment.tables import read_rows
+from abjudge.experiment.tables import Table
 from abjudge.experiment.task import DEFAULT_CATEGORY, Task, column_key
 from abjudge.models.types import Model
 from abjudge.result import ALL
@@ -38,7 +38,7 @@ class Recorded(NamedTuple):
 def read_judgments(path: Path, negative_controls: Sequence[str], folder: Path) -> tuple[Setup, list[Recorded]]:
     found: dict[tuple[str, ...], Recorded] = {}
     problems = []
-    for place, row in read_rows(path):
+    for place, row in (table := Table(path)):
         try:
             judgment = _recorded({column_key(name): cell for name, cell in row.items() if cell not in (None, "")}, row)
             if found.setdefault((judgment.task.id, *judgment[1:4]), judgment) is not judgment:
@@ -59,7 +59,7 @@ def read_judgments(path: Path, negative_controls: Sequence[str], folder: Path) -
     tasks = list({judgment.task.id: judgment.task for judgment in judgments}.values())
     if problems := [f"{path}: {problem}" for problem in coherence.control_problems(experiment, tasks)]:
         raise InputError(*problems)
-    return Setup(experiment, tasks, folder), judgments
+    return Setup(experiment, tasks, folder, notes=table.notes), judgments
 
 
 def _recorded(row: dict[str, Any], whole: dict[str, Any]) -> Recorded:
@@ -125,6 +125,7 @@ def store_judgments(store: Store, setup: Setup, judgments: list[Recorded]) -> ru
         )
         store.put("pairs", (_pair(run.number, place, arm, own) for (place, arm), own in pairs.items()))
         store.put("judgments", (_judgment(run.number, places[judgment.task.id], judgment) for judgment in judgments))
+        runs.note(store, run, notes=setup.notes)
         runs.update(store, run, status="complete")
     return run
 

@@ -16,7 +16,7 @@ _FENCE = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
 _BREAKS = {
     "headings": re.compile(r"\n+(?=#{1,6} )"),
     "paragraphs": re.compile(r"\n[ \t]*\n\s*"),
-    "sentences": re.compile(r"\n\s*|(?<=[^\d][.!?])(?<!e\.g\.)(?<!i\.e\.)[ \t]+(?![a-z])|(?<=[。！？])\s*"),
+    "sentences": re.compile(r"\n\s*|(?<=[.!?])(?<!\d\.)(?<!e\.g\.)(?<!i\.e\.)[ \t]+(?![a-z])|(?<=[。！？])\s*"),
 }
 _HEADING_ALONE = re.compile(r"(?:#{1,6} [^\n]*+\s*+)+")
 

@@ -121,7 +121,7 @@ class Session:
             if cluster:
                 stack.push_async_callback(cluster.close)
             store = stack.enter_context(Store(database_of(folder, options), create=True))
-            engine = BatchEngine(store, folder, env, budget, batch=batch, cluster=cluster)
+            engine = BatchEngine(store, folder, env, budget, cluster=cluster)
             stack.push_async_callback(engine.close)
             yield Session(store, engine, options)
 
@@ -190,7 +190,12 @@ class Session:
         self._publish(job)
         tally = job.tally
         marks.apply(self.store, job.run, decide_pairs=job.experiment.measure == "pass")
-        spend = [model.model_dump() for model in tally.spend()]
+        # A stored answer that gave way to one from a newer model is no part of the run, and neither is its version.
+        used: dict[str, set[str]] = {}
+        sql = "SELECT DISTINCT arm, subject, version FROM answers WHERE run = ? AND version IS NOT NULL"
+        for arm, subject, version in self.store.rows(sql, job.run.number):
+            used.setdefault(job.experiment.arms[arm].models[subject].id, set()).add(version)
+        spend = [m.model_dump() | {"versions": sorted(used.get(m.model, m.versions))} for m in tally.spend()]
         counted = {"calls": tally.calls().model_dump(), "cost_usd": tally.cost, "spend": spend}
         details = json.dumps(job.facts | counted | {"stop_reason": self.engine.stop_reason})
         runs.update(self.store, job.run, status=status, details=details, result=None)

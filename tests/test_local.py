@@ -44,7 +44,7 @@ def build(folder, kind, seed=0):
     else:
         config = hf.T5Config(**size, num_decoder_layers=2, d_kv=8, d_ff=32, decoder_start_token_id=0)
         model = hf.T5ForConditionalGeneration(config)
-    model.generation_config.suppress_tokens = [0, 1, 2]
+    model.generation_config.update(suppress_tokens=[0, 1, 2], use_cache=None)  # most published models leave it unset
     model.save_pretrained(folder / kind)
     tokenizer.save_pretrained(folder / kind)
 
@@ -89,6 +89,15 @@ def test_a_batch_answers_as_single_calls_do(folder, kind, prefix, monkeypatch, c
     assert batches == [4]
     assert all(reply.stop == "cut-off" and len(reply.text.split()) == reply.usage.output == 6 for reply in alone)
     assert capfd.readouterr().out == ""
+
+
+@needs_torch
+def test_a_shared_prefix_is_read_once(folder):
+    model, shapes = weights.load(folder / "chat", None)._model, []
+    with model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: shapes.append(tuple(ids[0].shape))):
+        ask(folder, "chat", f"{words(40)} w1", f"{words(40)} w2", max_tokens=1)
+
+    assert shapes == [(1, 41), (2, 2)]
 
 
 @needs_torch
@@ -172,7 +181,7 @@ def test_a_broken_model_or_setting_says_what_to_fix(folder, tmp_path):
     [broken], [unknown] = ask(tmp_path, "chat", "w1"), ask(folder, "chat", "w1", extra={"warmth": 1})
 
     assert (broken.reason, unknown.reason) == ("bad-model", "bad-request")
-    assert "local/chat could not be loaded" in broken.detail and "warmth" in unknown.detail
+    assert "could not be loaded" in broken.detail and "warmth" in unknown.detail
 
 
 @needs_torch

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import abjudge
 from abjudge.models import programs
 from abjudge.models.types import CallError, Model, Request, Usage
 from tests.stand_ins import StandIns
@@ -220,3 +221,21 @@ def test_only_programs_on_the_path_are_offered(stand_ins):
     assert programs.installed(stand_ins.env) == [CODEX, CLAUDE]
     assert programs.installed({}) == []
     assert stand_ins.calls == []
+
+
+def test_a_usage_limit_stops_the_run_and_the_next_run_finishes_it(stand_ins, tmp_path, monkeypatch):
+    for name, value in stand_ins.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    Path("tasks.jsonl").write_text("".join(f'{{"input": "Task {n}", "must": ["answer"]}}\n' for n in range(5)))
+    Path("abjudge.toml").write_text(
+        f'tasks = ["tasks.jsonl"]\nsubjects = ["{CLAUDE}"]\nconcurrency = 2\n[arms.brief]\nsystem = "Be brief."'
+    )
+    stand_ins.script(error="You've hit your session limit · resets 3pm")
+
+    stopped = abjudge.run()
+
+    assert stopped.status == "incomplete" and "resets 3pm" in stopped.model_dump_json()
+    assert len(stand_ins.calls) == 2
+    stand_ins.script()
+    assert abjudge.run().comparisons[0].ties == 5

@@ -48,7 +48,7 @@ def connect(model: Model, folder: Path, env: Mapping[str, str]) -> Provider:
         if loaded is None:
             advice = "Check the name and the connection; a gated model also needs HF_TOKEN"
             advice = advice if isinstance(source, str) else "Check the folder's files"
-            raise CallError("bad-model", error_line(f"{model.id} could not be loaded. {advice}. {failure}", env))
+            raise CallError("bad-model", error_line(f"it could not be loaded. {advice}. {failure}", env))
         stop = threading.Event()
         try:
             async with asyncio.timeout(model.timeout):

@@ -1,6 +1,7 @@
 """Loads a transformers model and answers batches with it. Everything here blocks, so call it from a thread."""
 
 import hashlib
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -64,6 +65,8 @@ def _quiet() -> Iterator[None]:
 
 class Weights:
     def __init__(self, source: str, token: str | None, version: str | None) -> None:
+        # Torch's threads spin while they wait, which is several times slower once anything else wants a core.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         import torch
         from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
@@ -182,7 +185,7 @@ class Weights:
         config = self._config
         full = {*(getattr(config, "layer_types", None) or [])} <= {"full_attention"}
         safe = config.model_type in ("llama", "qwen2", "qwen3", "smollm3") and full
-        if not safe or len(prompts) < 2 or not self._model.generation_config.use_cache:
+        if not safe or len(prompts) < 2 or self._model.generation_config.use_cache is False:
             return 0
         shortest = min(map(len, prompts)) - 1
         shared = next((at for at in range(shortest) if len({prompt[at] for prompt in prompts}) > 1), shortest)

@@ -286,7 +286,7 @@ def test_connections_do_not_limit_concurrency(sim, name):
 @pytest.mark.parametrize(
     ("status", "body", "reason"),
     [
-        (529, {"error": {"type": "overloaded_error"}}, "rate-limit"),
+        (529, {"error": {"type": "overloaded_error"}}, "overloaded"),
         (429, {"error": {"details": {"error_code": "ramp_limit_exceeded"}}}, "rate-limit"),
         (429, [{"error": {"code": 429, "message": "Check your plan and billing details."}}], "rate-limit"),
         (429, {"error": {"message": "Request too large for gpt-6-luna on tokens per min"}}, "prompt-too-long"),

@@ -22,7 +22,8 @@ class Budget:
         self.max_cost, self.max_calls, self._batch = max_cost, max_calls, batch
         self.limited = max_cost is not None or max_calls is not None
         self._spent = self._reserved = 0.0
-        self._calls = self._in_flight = 0
+        self._assumed = 0.0  # of what is spent, the worst cases that stand for unknown costs
+        self._calls = self._in_flight = self._deferred = 0
         self._settled = asyncio.Event()
 
     def problems(self, models: Iterable[Model]) -> list[str]:
@@ -38,8 +39,11 @@ class Budget:
         if self.max_cost is None:
             return 0
         output = model.max_tokens or cap or OUTPUT_CAP
-        batch = self._batch and registry.batches(model)
-        return prices.ceiling(model, input_tokens + _HIDDEN_TOKENS, output, batch) or 0
+        return prices.ceiling(model, input_tokens + _HIDDEN_TOKENS, output, self.defers(model)) or 0
+
+    def defers(self, model: Model) -> bool:
+        """Whether the model's calls go in batches."""
+        return self._batch and registry.batches(model)
 
     def would_cap(self, cap: int) -> bool:
         """Whether an answer that ran past `cap` tokens would be cut off again."""
@@ -53,28 +57,43 @@ class Budget:
 
     def try_reserve(self, request: Request) -> tuple[Request, float] | None:
         """The request with its output capped, and what was set aside for it; None where it does not fit now."""
-        capped = self.max_cost is not None and request.model.max_tokens is None and registry.metered(request.model)
+        if not self.limited:
+            return request, 0
+        model, cap = request.model, OUTPUT_CAP
         # No token is shorter than a byte.
         size = sum(len(m["content"].encode()) + 8 for m in request.messages) + len(json.dumps(request.schema))
-        cap = OUTPUT_CAP
-        while not self.covers(self._reserved + (worst := self.worst(request.model, size, cap)), self._in_flight + 1):
-            if self._in_flight or self._batch or not capped or (cap := cap // 2) < _SMALLEST_CAP:
+        worst = self.worst(model, size)
+        capped = worst > 0 and model.max_tokens is None
+        while not self.covers(self._reserved + worst, self._in_flight + 1):
+            # What is left of the budget may still buy a shorter answer, once nothing else has a claim on it.
+            if self._in_flight or self.defers(model) or not capped or (cap := cap // 2) < _SMALLEST_CAP:
                 return None
+            worst = self.worst(model, size, cap)
         self._reserved += worst
         self._in_flight += 1
+        self._deferred += self.defers(model)
         return replace(request, cap=cap) if capped else request, worst
 
     async def reserve(self, request: Request) -> tuple[Request, float] | None:
-        """As `try_reserve`, but it waits for the calls in flight, which seldom cost their worst."""
-        while not (reservation := self.try_reserve(request)) and self._in_flight:
+        """As `try_reserve`, but it waits for the live calls in flight, which seldom cost their worst."""
+        while not (reservation := self.try_reserve(request)) and self._in_flight > self._deferred:
             self._settled.clear()
             await self._settled.wait()
         return reservation
 
-    def settle(self, reserved: float, cost: float | None, calls: int = 1) -> None:
+    @property
+    def tied_up(self) -> bool:
+        """Whether a batch holds some of the budget, and may give some back."""
+        return self._deferred > 0
+
+    def settle(self, model: Model, reserved: float, cost: float | None, calls: int = 1) -> None:
         """End a reservation. A call of unknown cost is charged its worst case."""
+        if not self.limited:
+            return
         self._in_flight -= 1
+        self._deferred -= self.defers(model)
         self._reserved = self._reserved - reserved if self._in_flight else 0
+        self._assumed += reserved if cost is None else 0
         self.charge(reserved if cost is None else cost, calls)
         self._settled.set()
 
@@ -85,4 +104,6 @@ class Budget:
     def exhausted(self) -> str:
         if self.max_calls is not None and self._calls >= self.max_calls:
             return f"--max-calls {self.max_calls} was reached."
-        return f"--max-cost {self.max_cost:g} was reached: the next call could have passed it."
+        reached = f"--max-cost {self.max_cost:g} was reached: the next call could have passed it."
+        assumed = f" It counts ${self._assumed:.2f} for calls that reported no cost, but may have been billed."
+        return reached + assumed * (self._assumed >= 0.01)

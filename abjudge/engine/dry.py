@@ -22,9 +22,8 @@ class DryRun(Source):
 
     async def buy(self, order: Order) -> Outcome:
         request, model = order.request, order.request.model
-        chars = sum(len(m["content"]) for m in request.messages) + len(
-            json.dumps(request.schema) * bool(request.schema)
-        )
+        schema = json.dumps(request.schema) if request.schema else ""
+        chars = len(schema) + sum(len(message["content"]) for message in request.messages)
         output = round(self._usual.get(model.id) or (VERDICT_TOKENS if order.read else ANSWER_TOKENS))
         usage = Usage(chars // _CHARS_A_TOKEN + 1, min(output, model.max_tokens or output))
         cost = prices.cost(model, usage, self._batch and registry.batches(model))

@@ -19,6 +19,7 @@ from abjudge.store.ledger import Call, Draws
 
 Reader = Callable[[str], Any]  # what a reply means, or None where it cannot be read
 Outcome = tuple[Call, Any]  # a call, and what the reader made of it
+DEFERRED = "deferred"  # the failure of a call that must be asked for again once a batch has ended
 
 
 @dataclass(slots=True)
@@ -40,16 +41,20 @@ class Source(ABC):
         self.store, self.folder, self.env, self.budget = store, folder, env, budget
         self.tally = Tally()
         self.stop_reason: str | None = None  # once set, nothing more is bought
-        self.proven: set[str] = set()  # the models known to accept our requests
+        self.proven: set[str] = set()  # the identities of the models known to accept our requests
+        self.expected: list[Model] = []  # the models that the plan in hand may call
         self._identities: dict[int, tuple[Model, str]] = {}
 
-    def key(self, request: Request) -> str:
-        """A hash of all that can change the answer. The budget's cap cannot: an answer that it cuts off is none."""
-        model = request.model
+    def identity(self, model: Model) -> str:
+        """A hash of the model, its endpoint and its sampling."""
         if id(model) not in self._identities:
             place = registry.identity(model, self.folder, self.env)
             self._identities[id(model)] = model, digest(place, model.id, sampling(model), length=32)
-        return digest(self._identities[id(model)][1], request.messages, request.schema, request.yes_no, length=32)
+        return self._identities[id(model)][1]
+
+    def key(self, request: Request) -> str:
+        """A hash of all that can change the answer. The budget's cap cannot: an answer that it cuts off is none."""
+        return digest(self.identity(request.model), request.messages, request.schema, request.yes_no, length=32)
 
     async def ask(
         self, request: Request, draw: str, draws: Draws, read: Reader | None = None, key: str = ""
@@ -61,17 +66,16 @@ class Source(ABC):
             meaning = order.reading(call)
             if meaning is not None or self._is_final(call):
                 self.tally.found(model.id, call)
-                self.proven.add(model.id)
+                self.proven.add(self.identity(model))
                 return call, meaning
         return await self.buy(order)
 
     async def ask_all(self, asks: Sequence[tuple[Request, str, Draws, Reader | None]]) -> list[Outcome]:
         """As `ask`, for calls that are no part of a trial, waiting for a batch where there is one."""
-        models = [request.model for request, *_ in asks]
-        await self.deliver(models)
+        await self.prepare([request.model for request, *_ in asks], asks[0][2].run if asks else 0)
         while True:
             outcomes = await asyncio.gather(*(self.ask(*ask) for ask in asks))
-            if not await self.deliver(models):
+            if not await self.deliver():
                 return outcomes
 
     def _is_final(self, call: Call) -> bool:
@@ -83,11 +87,10 @@ class Source(ABC):
     @abstractmethod
     async def buy(self, order: Order) -> Outcome: ...
 
-    @property
-    def waiting(self) -> bool:
-        """Whether any call has been put off."""
-        return False
+    async def prepare(self, models: list[Model], run: int) -> None:
+        """Before a plan asks anything of these models."""
+        self.expected = list(models)
 
-    async def deliver(self, models: list[Model]) -> bool:
-        """Wait for any calls that were put off. True where there were some, so that the plan should ask again."""
+    async def deliver(self) -> bool:
+        """After a plan has asked all that it can. True where calls were put off, so that it should ask again."""
         return False

@@ -35,7 +35,7 @@ _BY_STATUS = {
     409: "server-error",
     413: "prompt-too-long",
     429: "rate-limit",
-    529: "rate-limit",
+    529: "overloaded",
 }
 
 

@@ -19,7 +19,7 @@ from abjudge.models.text import storable
 from abjudge.models.types import CallError, Model, Quota, Reply, Request
 
 TIMEOUT = 600.0
-_CONNECT_TIMEOUT = 20.0
+_CONNECT_TIMEOUT = 15.0
 _DETAIL_CHARS = 500
 _NO_KEY = "none"  # given no key at all, an SDK looks for one of its own
 _SCHEMA_PARAMETER = re.compile(r"response_format|json_schema|output_config|structured output|json mode", re.I)

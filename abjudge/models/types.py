@@ -108,6 +108,7 @@ class Remedy(Enum):
 
 REMEDIES = {
     "rate-limit": Remedy.SLOW_DOWN,
+    "overloaded": Remedy.SLOW_DOWN,
     "server-error": Remedy.RETRY,
     "timeout": Remedy.RETRY,
     "connection": Remedy.RETRY,

@@ -15,6 +15,7 @@ from abjudge.store.schema import APPLICATION_ID, migrations
 
 DEFAULT_DB = "results.db"
 _BUSY_SECONDS = 120
+_FIXES = {sqlite3.SQLITE_BUSY: "Close the program that holds it", sqlite3.SQLITE_READONLY: "Make it writable"}
 
 
 class Store:
@@ -110,9 +111,10 @@ class Store:
             yield
 
     def _unwritable(self, error: sqlite3.Error) -> StorageError:
+        fix = _FIXES.get(error.sqlite_errorcode & 0xFF, "Free some disk space")  # the low byte is the kind of error
         return StorageError(
             f"{self.path} could not be written ({error}), so nothing more is spent. What it holds is safe."
-            " Free some disk space, then run the same command to resume."
+            f" {fix}, then run the same command to resume."
         )
 
     def __enter__(self) -> Self:

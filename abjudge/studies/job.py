@@ -79,13 +79,9 @@ class Job:
 
     @property
     def status(self) -> str:
-        return (
-            "incomplete"
-            if self.gaps or self.engine.stop_reason
-            else "stopped-early"
-            if self.stopped_early
-            else "complete"
-        )
+        if self.gaps or self.engine.stop_reason:
+            return "incomplete"
+        return "stopped-early" if self.stopped_early else "complete"
 
     def draws(self, stream: str | None = None) -> Draws:
         """The ordinary draws or, with a name, ones that belong to this run alone."""

@@ -4,29 +4,31 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, TypeVar
 
 from abjudge.content import digest
-from abjudge.engine.batch import DEFERRED
-from abjudge.engine.source import Outcome, Source
+from abjudge.engine.source import DEFERRED, Outcome, Source
+from abjudge.engine.window import Allowance, Window
 from abjudge.experiment.arms import CONTROL
 from abjudge.experiment.experiment import Experiment
 from abjudge.experiment.tasks import parse_checks
 from abjudge.judging import grades
 from abjudge.judging.blind import Brief
 from abjudge.judging.judge import Judgment, by_probability, judge_together, mark_alone
-from abjudge.models.types import Request
+from abjudge.models.types import Model, Request
 from abjudge.store.ledger import Draws
+from abjudge.store.rows import NOT_RUN
 from abjudge.studies.cell import Answer, Cell
 from abjudge.studies.order import Seat
 
 T = TypeVar("T")
 Sink = Callable[[Cell], None]
 Given = Callable[[Seat, str, int], Answer]  # the control's answer for a seat, subject and repeat
+Opening = tuple[Request | Answer, str, str]  # an arm's first request, with its key and draw; or its answer
 
-# Answers run ahead of a slow judge, but only so far.
-_OPEN_CELLS = 2000
-_HELD_CHARS = 10_000_000
+_BEGUN, _ENDED = 1, 2  # a cell's stage, from one batch to the next
+_UNRUN = 500  # once a run has stopped, stored cells are still played until this many have come up short
 
 
 class Trial:
@@ -39,82 +41,72 @@ class Trial:
         self._judges = {subject: experiment.outsiders(experiment.judges, subject) for subject in experiment.subjects}
         self._arms = sorted(experiment.arms, key=lambda name: (name != CONTROL, name))
         self._asked: Counter[int] = Counter()
-        self._ended: set[int] = set()
-        self._promised = 0.0, 0  # the worst cost, and the calls, of the open cells
-        self._room = asyncio.Event()
+        self._unrun = 0
 
     async def play(self, seats: Sequence[Seat], sink: Sink, repeats: Iterable[int] = ()) -> None:
         """Give `sink` each cell once, as it ends. In batch mode the cells are played over until none is waiting."""
         repeats = list(repeats) or list(range(self.experiment.repeats))
-        models = self.experiment.called()
-        await self.source.deliver(models)
+        stages = {subject: bytearray(len(seats) * len(repeats)) for subject in self.experiment.subjects}
+        await self.source.prepare(self.experiment.called(), self.draws.run)
         while True:
             self._asked.clear()
-            self._promised = 0.0, 0
-            await _all([self._play_subject(subject, seats, repeats, sink) for subject in self.experiment.subjects])
-            if not await self.source.deliver(models):
+            allowance = Allowance(self.source)
+            await _all([self._play_subject(s, product(seats, repeats), stages[s], allowance, sink) for s in stages])
+            if not await self.source.deliver():
                 return
 
-    async def _play_subject(self, subject: str, seats: Sequence[Seat], repeats: list[int], sink: Sink) -> None:
-        arms = [arm.models[subject] for arm in self.experiment.arms.values()]
-        # Twice what fills the model's slots, so that a cell's slowest answer leaves none idle.
-        width = max(8, 2 * max(model.concurrency or 100 for model in arms))
-        budget, answering, held, opened = self.source.budget, 0, 0, 0
-        cost, calls = self._worst_cell(subject) if budget.limited else (0.0, 0)
+    async def _play_subject(
+        self, subject: str, plan: Iterable[tuple[Seat, int]], stages: bytearray, allowance: Allowance, sink: Sink
+    ) -> None:
+        window = Window(self._width(subject))
 
-        async def play_cell(cell: Cell) -> None:
-            nonlocal answering, held, opened
-            await self._answer(cell)
-            answering, held = answering - 1, held + (size := sum(len(a.text) for a in cell.answers.values()))
-            self._room.set()
+        async def play_cell(number: int, cell: Cell, openings: dict[str, Opening], worst: tuple[float, int]) -> None:
+            await self._answer(cell, openings)
+            window.answered(size := sum(len(answer.text) for answer in cell.answers.values()))
             await self._assess(cell)
-            held, opened = held - size, opened - 1
-            if DEFERRED not in cell.failures():
-                self._promise(-cost, -calls)
-                if (name := hash((cell.seat.place, subject, cell.repeat))) not in self._ended:
-                    self._ended.add(name)
-                    sink(cell)
-            self._room.set()
-
-        def affordable() -> bool:
-            # Under a cap, a cell starts only if it can also be judged: answers alone would give no result.
-            return not self._promised[1] or budget.covers(self._promised[0] + cost, self._promised[1] + calls)
+            window.leave(size)
+            failures = cell.failures()
+            allowance.give_back(*worst, deferred=DEFERRED in failures)
+            self._unrun += NOT_RUN in failures
+            stages[number] = _BEGUN if DEFERRED in failures else _ENDED
+            if stages[number] == _ENDED:
+                sink(cell)
 
         async with _Group() as group:
-            for cell in (Cell(self.experiment, seat, subject, repeat) for seat in seats for repeat in repeats):
-                while (
-                    answering >= width
-                    or opened >= max(_OPEN_CELLS, 2 * width)
-                    or held > _HELD_CHARS
-                    or not affordable()
-                ):
-                    if not opened and self.source.waiting:
-                        return  # the budget is tied up in a batch
-                    self._room.clear()
-                    await self._room.wait()
-                if self.source.stop_reason:
+            for number, (seat, repeat) in enumerate(plan):
+                cell = Cell(self.experiment, seat, subject, repeat)
+                openings = {name: self._opening(cell, name) for name in self._arms}  # first, as it counts twins
+                if stages[number] == _ENDED:
+                    continue
+                await window.enter()
+                worst = self._worst(cell, openings)
+                if self._unrun >= _UNRUN or not await allowance.take(*worst, begun=stages[number] == _BEGUN):
                     return
-                answering, opened = answering + 1, opened + 1
-                self._promise(cost, calls)
-                group.create_task(play_cell(cell))
+                group.create_task(play_cell(number, cell, openings, worst))
 
-    def _promise(self, cost: float, calls: int) -> None:
-        self._promised = self._promised[0] + cost, self._promised[1] + calls
+    def _width(self, subject: str) -> int:
+        """Cells enough to fill the subject's slots with their slowest answers alone, and to have calls queued."""
+        models = [arm.models[subject] for arm in self.experiment.arms.values() if not arm.column]
+        slots = max((model.concurrency or 100 for model in models), default=100)
+        return max(8, slots if len(models) > 1 else 2 * slots)
 
-    def _worst_cell(self, subject: str) -> tuple[float, int]:
-        experiment = self.experiment
-        models = [arm.models[subject] for arm in experiment.arms.values() if not arm.column]
+    def _worst(self, cell: Cell, openings: dict[str, Opening]) -> tuple[float, int]:
+        """About the most that a cell can cost, and its calls. The cap itself rests on each call's own worst case."""
+        experiment, budget = self.experiment, self.source.budget
+        if not budget.limited:
+            return 0, 0
+        requests = [request for request, _, _ in openings.values() if isinstance(request, Request)]
+        size = max((sum(len(message["content"]) for message in request.messages) for request in requests), default=0)
         judged = len(experiment.treatments) * (1 + (experiment.orders == "both")) or len(experiment.arms)
-        models += self._judges[subject] * judged
+        models = [request.model for request in requests] * max(1, len(cell.seat.task.turns))
+        models += self._judges[cell.subject] * judged
         for grader in experiment.graders.values():
-            models += experiment.outsiders(grader.models, subject)[:1] * len(experiment.arms)
-        return sum(self.source.budget.worst(model, 0) for model in models), len(models)
+            models += experiment.outsiders(grader.models, cell.subject)[:1] * len(experiment.arms)
+        return sum(budget.worst(model, size) for model in models), len(models)
 
-    async def _answer(self, cell: Cell) -> None:
-        openings = {name: self._opening(cell, name) for name in self._arms}
-        cell.answers = dict(
-            zip(self._arms, await _all([self._converse(cell, *o) for o in openings.values()]), strict=True)
-        )
+    async def _answer(self, cell: Cell, openings: dict[str, Opening]) -> None:
+        answers = await _all([self._converse(cell, *opening) for opening in openings.values()])
+        cell.answers = dict(zip(openings, answers, strict=True))
         # A stored answer is not compared with one from a newer model that goes by the same name.
         answered = {name: a.calls[0] for name, a in cell.answers.items() if a.calls and a.calls[0].version}
         if len({call.version for call in answered.values()}) > 1:
@@ -124,8 +116,7 @@ class Trial:
                 if call.version != newest[models[name]].version and call.run != self.draws.run:
                     cell.answers[name] = await self._converse(cell, *openings[name], fresh=True)
 
-    def _opening(self, cell: Cell, name: str) -> tuple[Request | Answer, str, str]:
-        """An arm's first request, with its key and draw; or its answer, where no model is asked."""
+    def _opening(self, cell: Cell, name: str) -> Opening:
         arm, task = self.experiment.arms[name], cell.seat.task
         if self.given and name == CONTROL:
             return self.given(cell.seat, cell.subject, cell.repeat), "", ""
@@ -201,7 +192,7 @@ class Trial:
             one = cell.seat.first(experiment.seed, cell.subject, cell.repeat)
             orders = ["control", "treatment"] if experiment.orders == "both" else [one]
 
-        async def by(judge: Any) -> list[tuple[str, Judgment]]:
+        async def by(judge: Model) -> list[tuple[str, Judgment]]:
             if not by_probability(judge):
                 jobs = [
                     (name, [present[arm] for arm in arms], first) for name, arms in groups.items() for first in orders

@@ -74,7 +74,9 @@ class Service:
             return self._error(api, call, "bad-model")
         if call.schema is not None and world.reject_schema:
             return invalid(f"This server does not support {api.schema_parameter}.")
-        return api.errors["too-long"] if _tokens(call.text) > world.context_tokens else api.rejection(call)
+        if _tokens(call.text) > world.context_tokens:
+            return api.errors["too-long"]
+        return None if world.lenient else api.rejection(call)
 
     def admit(self, api: Api, call: Call) -> tuple[bool, dict[str, str]]:
         """Whether the model's token bucket lets the call in, and the headers that say so."""

@@ -47,6 +47,7 @@ class World:
     judge: Callable[[Call, Json], Json | str] | None = None  # alters a verdict
     ignore_schema: bool = False  # verdicts come inside prose, after a think block that holds a decoy
     reject_schema: bool = False  # a 400 for the schema parameter, as from some compatible servers
+    lenient: bool = False  # take parameters that the real service rejects, as a proxy might
     reasoning_tokens: int = 0
     versions: dict[str, str] = field(default_factory=dict)  # by model: the version it reports
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -126,6 +127,17 @@ def write_experiment(folder: Path, tasks: int, **keys: object) -> Path:
 def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="abjudge-bench-") as name:
         yield Path(name)
+
+
+def isolate() -> None:
+    """Start this command over in a network namespace that has only loopback, where the system allows one."""
+    if os.environ.get("ABJUDGE_BENCH_ISOLATED") or not (shutil.which("unshare") and shutil.which("ip")):
+        return
+    for flags in (["--net"], ["--net", "--map-root-user"]):
+        inside = ["unshare", *flags, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        if subprocess.run([*inside, "true"], capture_output=True, check=False).returncode == 0:
+            env = os.environ | {"ABJUDGE_BENCH_ISOLATED": "1"}
+            os.execvpe("unshare", [*inside, sys.executable, *sys.orig_argv[1:]], env)
 
 
 def warm_up() -> None:

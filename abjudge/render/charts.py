@@ -135,7 +135,9 @@ def lengths(store: Store, run: Run, result: Result, experiment: Experiment) -> I
         row = result.comparison(arm)
         sampled = len(pairs) < row.wins + row.ties + row.losses
         note = f"A random {len(pairs)} of the target pairs." if sampled else "Each point is a pair on a target task."
-        x = Axis.over("Treatment's length over the control's", (p[0] for p in points), lambda v: f"{2**v:.3g}×", 0)
+        x = Axis.over(
+            "Treatment's length over the control's", (p[0] for p in points), lambda v: f"{round(2**v, 2):g}×", 0
+        )
         y = Axis.over(_UNITS[result.measure], (p[1] for p in points), _signed, 0)
         yield Scatter(tables.table(f"Margin against length: {arm}", rows, note), x, y, points, _OUTCOMES)
 

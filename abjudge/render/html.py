@@ -50,12 +50,13 @@ def report(store: Store, run: Run, result: Result, pages: Sequence[tuple[str, st
     shared = [text for text in dict.fromkeys(texts) if _WORTH_SHARING <= len(text) <= _MOST_CHARS]
     macros: Any = markup.environment().get_template("pair.html").module
     shown, room = [], _PAIR_BYTES
-    for place, key in pairs.telling(store, run, paired, _MOST_PAIRS):
-        pair = pairs.read(store, run, experiment, key)
-        entry = macros.entry(pair, prose, _MOST_CHARS, shared)
-        if (room := room - len(entry.encode())) < 0:
-            break
-        shown.append((place, entry, pair))
+    with store.reading():
+        for place, key in pairs.telling(store, run, paired, _MOST_PAIRS):
+            pair = pairs.read(store, run, experiment, key)
+            entry = macros.entry(pair, prose, _MOST_CHARS, shared)
+            if (room := room - len(entry.encode())) < 0:
+                break
+            shown.append((place, entry, pair))
     shown.sort(key=lambda found: found[0])
     choices = {
         "outcome": {pair.outcome for *_, pair in shown},

@@ -25,7 +25,7 @@ class Axis:
         """An axis with round ticks that holds the values and the reference."""
         known = [value for value in [*values, reference] if value is not None] or [0]
         low, high = min(known), max(known)
-        span = high - low or 1
+        span = round(high - low, 6) or 1
         power = 10 ** math.floor(math.log10(span / _STEPS))
         step = next(power * size for size in (1, 2, 5, 10) if power * size >= span / _STEPS)
         low, high = low - span * _PAD * (low != 0), low + span * (1 + _PAD)

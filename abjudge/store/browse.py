@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -72,17 +72,16 @@ class Filter:
     arm: str = ""
     subject: str = ""
     category: str = ""
-    search: str = ""  # in the task, an answer or a justification; the case of ASCII letters is ignored
     sort: str = "worst"  # one of SORTS
 
 
 SORTS = {"worst": "Worst first", "best": "Best first", "id": "Task id"}
-_SAME_CELL = "(y.run, y.task, y.subject, y.repeat) = (x.run, x.task, x.subject, x.repeat)"
-_SEARCH = f"""((SELECT body FROM task_bodies WHERE digest = t.digest) LIKE :search ESCAPE '\\'
-    OR EXISTS (SELECT 1 FROM answers y LEFT JOIN calls c ON c.id = y.call
-        WHERE {_SAME_CELL} AND y.arm IN (x.arm, 'control') AND coalesce(y.text, c.text) LIKE :search ESCAPE '\\')
-    OR EXISTS (SELECT 1 FROM judgments y
-        WHERE {_SAME_CELL} AND y.arm = x.arm AND y.justification LIKE :search ESCAPE '\\'))"""
+_CELL = "(x.run, x.task, x.subject, x.repeat) = (?1, ?2, ?3, ?5)"
+_HOLDS = f"""SELECT
+    (SELECT body FROM tasks JOIN task_bodies USING (digest) WHERE run = ?1 AND task = ?2) LIKE ?7 ESCAPE '!'
+    OR EXISTS (SELECT 1 FROM answers x LEFT JOIN calls c ON c.id = x.call
+        WHERE {_CELL} AND x.arm IN (?4, 'control') AND coalesce(x.text, c.text) LIKE ?6 ESCAPE '!')
+    OR EXISTS (SELECT 1 FROM judgments x WHERE {_CELL} AND x.arm = ?4 AND x.justification LIKE ?6 ESCAPE '!')"""
 _ANSWER_OUTCOME = """CASE WHEN missing IS NOT NULL THEN 'missing' WHEN passed THEN 'pass' WHEN NOT passed THEN 'fail'
     ELSE 'ungraded' END"""
 # By whether the run has pairs, then by sort. Those of pairs follow an index, so that a page costs the same at any size.
@@ -102,7 +101,6 @@ def keys(store: Store, run: Run, paired: bool, wanted: Filter, limit: int, offse
         "arm": "x.arm = :arm",
         "subject": "x.subject = :subject",
         "category": "t.category = :category",
-        "search": _SEARCH,
     }
     where = " AND ".join(["x.run = :run", *(test for name, test in tests.items() if getattr(wanted, name))])
     rows = "pairs x" if paired else "answers x"
@@ -111,8 +109,23 @@ def keys(store: Store, run: Run, paired: bool, wanted: Filter, limit: int, offse
     )
     sql = f"""SELECT x.task, x.subject, x.arm, x.repeat FROM {joined} ON (t.run, t.task) = (x.run, x.task)
         WHERE {where} ORDER BY {_ORDERS[paired][wanted.sort]} LIMIT {limit} OFFSET {offset}"""
-    pattern = "%" + re.sub(r"([%_\\])", r"\\\1", wanted.search) + "%"
-    return list(map(Key._make, store.connection.execute(sql, vars(wanted) | {"run": run.number, "search": pattern})))
+    return list(map(Key._make, store.connection.execute(sql, vars(wanted) | {"run": run.number})))
+
+
+def holding(store: Store, run: Run, search: str) -> Callable[[Key], bool]:
+    """A test of whether a key's task, answers or justifications hold a text, in any case of ASCII letters."""
+    literal = re.sub("[%_!]", r"!\g<0>", search)
+    patterns = f"%{literal}%", f"%{json.dumps(literal, ensure_ascii=False)[1:-1]}%"  # a task is stored as JSON
+    return lambda key: bool(store.rows(_HOLDS, run.number, *key, *patterns)[0][0])
+
+
+def to_mark(store: Store, run: Run, everything: bool = False, limit: int = -1, offset: int = 0) -> list[Key]:
+    """The answers that no one has marked: high-risk and failed ones first, and the arms mixed."""
+    sql = """SELECT task, subject, arm, repeat FROM answers a CROSS JOIN tasks t USING (run, task)
+        WHERE run = ? AND a.digest IS NOT NULL
+        AND (? OR NOT EXISTS (SELECT 1 FROM marks WHERE task_digest = t.digest AND answer_digest = a.digest))
+        ORDER BY high_risk DESC, coalesce(passed, 0.5), id, a.digest LIMIT ? OFFSET ?"""
+    return list(map(Key._make, store.rows(sql, run.number, everything, limit, offset)))
 
 
 def count(store: Store, run: Run, paired: bool) -> int:

@@ -81,18 +81,19 @@ def undo_vote(store: Store, run: Run, reviewer: str) -> None:
 
 def answers_to_mark(store: Store, run: Run, everything: bool = False) -> Iterator[tuple[browse.Stored, str]]:
     """Each answer that no one has marked, with its arm: high-risk and failed ones first, and the arms mixed."""
-    sql = """SELECT task, subject, repeat, arm FROM answers a JOIN tasks t USING (run, task)
-        WHERE run = ? AND a.digest IS NOT NULL ORDER BY high_risk DESC, coalesce(passed, 0.5), id, a.digest"""
-    for place, subject, repeat, arm in store.rows(sql, run.number):
+    for place, subject, arm, repeat in browse.to_mark(store, run, everything):
         cell = browse.cell(store, run, place, subject, repeat)
         if everything or not cell.answers[arm]["mark"]:
             yield cell, arm
 
 
 def mark(store: Store, run: Run, cell: browse.Stored, arm: str, passed: bool, reason: str, reviewer: str) -> None:
+    before = result_of(store, run).gate if run.kind == "gate" else None
     with store.writing():
         marks.keep(store, run, cell.place, cell.answers[arm]["digest"], passed, reason, reviewer)
         marks.apply(store, run, experiment_of(store, run).measure == "pass", cell.place)
+    if before is not None:
+        _settled(store, run, before.passed)
 
 
 def decide(
@@ -123,7 +124,12 @@ def decide(
         about = {"fixture": case.task, "subject": case.subject, "key": case.acceptance_key, "run": run.id}
         decision = {"accepted": accepted, "reason": reason.strip(), "reviewer": reviewer, "owner": owner or case.owner}
         Versions(run.folder).record("acceptances", **about, **decision)
+    return _settled(store, run, before.passed)
+
+
+def _settled(store: Store, run: Run, passed_before: bool) -> Result:
+    """A gate's result after a person's word. If that changed its outcome, `promote` must find the new one."""
     result = concluded(store, run)
-    if bool(result.gate) != before.passed:
+    if bool(result.gate) != passed_before:
         gate.record(result, experiment_of(store, run), run.folder)
     return result

@@ -1,8 +1,5 @@
 """Acceptance review: a person's pass or fail for an answer and, in a gate, the decision that the gate reads."""
 
-from collections.abc import Iterator
-from itertools import islice
-
 from aiohttp import web
 
 from abjudge.analysis.analyse import result_of
@@ -24,7 +21,7 @@ def question(visit: Visit) -> web.Response:
     if run.status == "running":
         return visit.go(f"/runs/{run.id}")
     gate = result_of(store, run).gate if run.kind == "gate" else None
-    key = _named(visit) if visit["task"] else next(islice(_queue(visit, gate), visit.number("skip"), None), None)
+    key = _named(visit) if visit["task"] else _next(visit, gate)
     pair = pairs.read(store, run, visit.experiment, key) if key else None
     every = gate.cases if gate is not None else []
     own = (c for c in every if pair and (c.task, c.subject, c.arm) == (pair.task.id, pair.key.subject, pair.key.arm))
@@ -44,12 +41,12 @@ def _undecided(visit: Visit, every: list[Case]) -> list[Case]:
     return [case for case in every if not case.decision and (visit["all"] or case.high_risk or cases.troubled(case))]
 
 
-def _queue(visit: Visit, gate: Gate | None) -> Iterator[Key]:
+def _next(visit: Visit, gate: Gate | None) -> Key | None:
+    store, run, skip = visit.store, visit.run, visit.number("skip")
     if gate is None:
-        unmarked = review.answers_to_mark(visit.store, visit.run)
-        return (Key(cell.place, cell.subject, arm, cell.repeat) for cell, arm in unmarked)
-    waiting = _undecided(visit, gate.cases)
-    return filter(None, (browse.telling_answer(visit.store, visit.run, c.task, c.subject, c.arm) for c in waiting))
+        return next(iter(browse.to_mark(store, run, limit=1, offset=skip)), None)
+    keys = (browse.telling_answer(store, run, c.task, c.subject, c.arm) for c in _undecided(visit, gate.cases)[skip:])
+    return next(filter(None, keys), None)
 
 
 def _named(visit: Visit) -> Key:

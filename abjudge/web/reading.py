@@ -1,6 +1,7 @@
 """The pages that only read: runs, their results and pairs, their history, and two of them compared."""
 
 from dataclasses import fields
+from itertools import islice
 
 from aiohttp import web
 
@@ -12,6 +13,8 @@ from abjudge.store import browse, runs
 from abjudge.web.visit import PROSE, Visit, when
 
 _RUNS, _PAIRS, _OVER_TIME = 50, 20, 20
+_SEARCHED = 3000  # pairs that one request looks through; the page goes on asking until it is full
+_SEARCH_CHARS = 1000
 _MOST_CHARS = 200_000
 _OUTCOMES = {True: ["win", "tie", "loss", "missing"], False: ["pass", "fail", "missing", "ungraded"]}
 
@@ -19,13 +22,16 @@ _OUTCOMES = {True: ["win", "tie", "loss", "missing"], False: ["pass", "fail", "m
 def run_list(visit: Visit) -> web.Response:
     start = visit.number("start")
     found = runs.latest(visit.store, limit=start + _RUNS + 1)[start:]
-    return visit.page("runs.html", runs=found[:_RUNS], start=start, size=_RUNS, more=len(found) > _RUNS)
+    following = start + _RUNS if len(found) > _RUNS else None
+    return visit.page("runs.html", runs=found[:_RUNS], start=start, size=_RUNS, following=following)
 
 
 def result(visit: Visit) -> web.Response:
     if visit.run.status == "running":
         return visit.page("running.html")
     found = result_of(visit.store, visit.run)
+    if found.summary != visit.run.headline:  # marks have changed it, and the list of runs should follow
+        runs.update(visit.store, visit.run, headline=found.summary)
     return visit.page("overview.html", **html.overview(visit.store, visit.run, found, visit.experiment))
 
 
@@ -41,7 +47,13 @@ def pair_list(visit: Visit) -> web.Response:
     if (wanted := browse.Filter(**chosen)).sort not in browse.SORTS:
         raise InputError(f"Pairs can be sorted by: {', '.join(browse.SORTS)}.")
     paired = bool(experiment.treatments)
-    keys = browse.keys(store, run, paired, wanted, _PAIRS + 1, start)
+    search = visit["search"].strip()[:_SEARCH_CHARS]
+    window = _SEARCHED if search else _PAIRS
+    keys = browse.keys(store, run, paired, wanted, window + 1, start)
+    matching = filter(browse.holding(store, run, search), keys[:window]) if search else keys
+    with store.reading():  # one lock, and not one for each key
+        found = list(islice(matching, _PAIRS))
+    read = keys.index(found[-1]) + 1 if len(found) == _PAIRS else window
     choices = {
         "outcome": _OUTCOMES[paired],
         "category": browse.categories(store, run),
@@ -50,12 +62,12 @@ def pair_list(visit: Visit) -> web.Response:
     }
     return visit.page(
         "pairs.html",
-        pairs=[pairs.read(store, run, experiment, key) for key in keys[:_PAIRS]],
+        pairs=[pairs.read(store, run, experiment, key) for key in found],
         start=start,
         size=_PAIRS,
-        more=len(keys) > _PAIRS,
+        following=start + read if read < len(keys) else None,
         choices={name: values for name, values in choices.items() if len(values) > 1},
-        chosen=chosen,
+        chosen=chosen | {"search": search},
         sorts=browse.SORTS,
         prose=markup.Prose(2 * PROSE),
         most=_MOST_CHARS,

@@ -41,10 +41,10 @@ if (form) {
   show(PAGE);
 }
 
-// Paper cannot be clicked, so the folded tables and prompts open for it, except long lists of points.
+// Paper cannot be clicked, so the folded prompts open for it.
 let opened = [];
 addEventListener("beforeprint", () => {
-  opened = [...document.querySelectorAll(".numbers:not([open])")].filter((d) => d.querySelectorAll("tr").length <= 40);
+  opened = document.querySelectorAll(".prompt:not([open])");
   for (const details of opened) details.open = true;
 });
 addEventListener("afterprint", () => {

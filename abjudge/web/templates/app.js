@@ -32,12 +32,24 @@ addEventListener("input", ({ target }) => {
   if (target.name !== "max_cost") target.closest("[data-estimated]")?.querySelector(".estimate")?.remove();
 });
 
+const fetched = async (url) => new DOMParser().parseFromString(await (await fetch(url)).text(), "text/html");
+
+// The server searches a large run a stretch at a time, so that matches show as they are found.
+async function fill(list) {
+  for (let next; list.children.length < list.dataset.size && (next = document.querySelector(".next")); ) {
+    next.textContent = `Searching, past ${Number(new URL(next.href).searchParams.get("start")).toLocaleString()}…`;
+    const page = await fetched(next.href);
+    list.append(...page.querySelector(".pairs").children);
+    next.parentElement.replaceWith(page.querySelector(".pager"));
+  }
+}
+document.querySelectorAll("[data-size]").forEach(fill);
+
 // The live part of a page is fetched again and again; once the page has no such part, it is over.
 async function refresh(live) {
   try {
     if (!document.hidden) {
-      const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
-      const fresh = page.querySelector("[data-live]");
+      const fresh = (await fetched(location.href)).querySelector("[data-live]");
       if (!fresh) return location.reload();
       if (fresh.innerHTML !== live.innerHTML) live.replaceChildren(...fresh.childNodes);
     }

@@ -110,7 +110,7 @@ def _task_history(task: str, db: Path | None, as_json: bool) -> None:
 @as_json
 def compare(old: str | None, new: str | None, db: Path | None, as_json: bool) -> None:
     """Set two runs side by side; by default the last two."""
-    from abjudge.render.tables import side_by_side
+    from abjudge.render.compared import side_by_side
 
     compared = abjudge.compare(old, new, db=db)
     if as_json:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from abjudge.content import write_whole
 from abjudge.experiment.experiment import Experiment
-from abjudge.render import markup, pairs, tables
+from abjudge.render import markup, pairs
+from abjudge.render.grid import Table
+from abjudge.render.plan_tables import decision
 from abjudge.result import Case, Result
 from abjudge.store import browse
 from abjudge.store.database import Store
@@ -47,7 +49,7 @@ def _failed(store: Store, run: Run, result: Result, experiment: Experiment) -> I
         yield from ((key, None) for key in browse.failed(store, run, bool(experiment.treatments), _MOST_OF_A_RUN))
 
 
-def facts(pair: pairs.Pair, case: Case | None) -> tables.Table:
+def facts(pair: pairs.Pair, case: Case | None) -> Table:
     """Why the case failed, and what is being done about it."""
     found = {"Reason": "; ".join(pair.sides[-1].notes), "Likely cause": pair.cause, "Likely fix": pair.fix}
     owner, decided = pair.task.owner, ""
@@ -63,11 +65,11 @@ def facts(pair: pairs.Pair, case: Case | None) -> tables.Table:
             "Likely cause": case.cause,
             "Likely fix": case.fix,
         }
-        decided = tables.decision(case)
+        decided = decision(case)
         if case.decision:
             owner, decided = (
                 case.decision.owner or owner,
                 f"{decided} ({case.decision.reviewer}, {case.decision.date[:10]})",
             )
     found |= {"Owner": owner or "none named", "Decision": decided or "none yet"}
-    return tables.Table("", (), [[name, value] for name, value in found.items() if value])
+    return Table("", (), [[name, value] for name, value in found.items() if value])

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from abjudge.analysis import words
 from abjudge.experiment.experiment import Experiment
-from abjudge.render import tables
+from abjudge.render import plan_tables, tables
+from abjudge.render.grid import NONE, Table, table
 from abjudge.render.plots import Axis, Scatter, Shaded, Strip, Strips, extent
 from abjudge.result import ALL, NEGATIVE, TARGET, Comparison, Interval, Result
 from abjudge.store import browse
@@ -48,8 +49,8 @@ def effects(result: Result, experiment: Experiment) -> Iterator[Strips]:
     values += [*extent(strip for strip in strips if strip.strong), -result.delta, result.delta]
     axis = Axis.over(_UNITS[result.measure], values, _signed, 0)
     legend = _OUTCOMES | {"missing": "missing", "band": f"too small to matter (±{result.delta:.2g})"}
-    for table, groups in zip(tables.effects(result), drawn, strict=True):
-        yield Strips(table, axis, groups, legend, result.delta, bars=True)
+    for numbers, groups in zip(tables.effects(result), drawn, strict=True):
+        yield Strips(numbers, axis, groups, legend, result.delta, bars=True)
 
 
 def _largest(heading: str, rows: list[Comparison]) -> tuple[str, Sequence[Strip]]:
@@ -63,13 +64,13 @@ def _effect(row: Comparison) -> Strip:
     whole = row.subject == ALL and ":" not in row.scope
     return Strip(
         f"All {row.tasks:,}" if whole else row.scope.partition(":")[2] or row.subject,
-        tables.NONE if row.margin is None else words.signed_with_range(row.margin, row.margin_ci),
+        NONE if row.margin is None else words.signed_with_range(row.margin, row.margin_ci),
         row.margin,
         row.margin_ci,
         tone=row.verdict,
         strong=whole,
         counts={"win": row.wins, "tie": row.ties, "loss": row.losses, "missing": row.missing},
-        share=tables.NONE if row.win_rate is None else words.percent(row.win_rate),
+        share=NONE if row.win_rate is None else words.percent(row.win_rate),
     )
 
 
@@ -117,7 +118,7 @@ def over_time(results: Sequence[tuple[str, Result]]) -> Iterator[Strips]:
             )
         rows = ({"arm": arm, "date": s.label, title.lower(): s.text} for arm, group in groups.items() for s in group)
         if groups:
-            yield Strips(tables.table(title, rows), Axis.over(title, [0, 1], _percent, even), dict(groups))
+            yield Strips(table(title, rows), Axis.over(title, [0, 1], _percent, even), dict(groups))
 
 
 def lengths(store: Store, run: Run, result: Result, experiment: Experiment) -> Iterator[Scatter]:
@@ -139,7 +140,7 @@ def lengths(store: Store, run: Run, result: Result, experiment: Experiment) -> I
             "Treatment's length over the control's", (p[0] for p in points), lambda v: f"{round(2**v, 2):g}×", 0
         )
         y = Axis.over(_UNITS[result.measure], (p[1] for p in points), _signed, 0)
-        yield Scatter(tables.table(f"Margin against length: {arm}", rows, note), x, y, points, _OUTCOMES)
+        yield Scatter(table(f"Margin against length: {arm}", rows, note), x, y, points, _OUTCOMES)
 
 
 def replication(result: Result) -> Strips:
@@ -156,14 +157,14 @@ def replication(result: Result) -> Strips:
     shown = strips[: 2 * _MOST_STRIPS]
     heading = "Selected tasks" if shown == strips else f"The first {len(shown)} selected tasks"
     axis = Axis.over(_UNITS[result.measure], extent(shown), _signed, 0)
-    table = replace(tables.replication(result), title="First run against replication")
-    return Strips(table, axis, {heading: shown}, {"before": "first run", "after": "replication"})
+    numbers = replace(plan_tables.replication(result), title="First run against replication")
+    return Strips(numbers, axis, {heading: shown}, {"before": "first run", "after": "replication"})
 
 
-def ablation(result: Result) -> Iterator[tables.Table | Scatter | Shaded]:
+def ablation(result: Result) -> Iterator[Table | Scatter | Shaded]:
     if not (cut := result.ablation):
         return
-    short, sections, tried = tables.ablation(result)
+    short, sections, tried = plan_tables.ablation(result)
     yield short
     points = [
         (prompt.chars / cut.full_chars, prompt.retained, "win" if prompt.kept else "tie", prompt.label)
@@ -178,6 +179,6 @@ def ablation(result: Result) -> Iterator[tables.Table | Scatter | Shaded]:
         x = Axis.over("Length, as a share of the full prompt", [0, 1, *(p[0] for p in points)], _percent)
         title = f"Effect retained; the firm line is the {cut.keep:.0%} to keep"
         y = Axis.over(title, [0, 1, *(p[1] for p in points)], _percent, cut.keep)
-        table = replace(tried if tried.rows else short, title="Effect retained against length")
-        yield Scatter(table, x, y, points, legend)
+        numbers = replace(tried if tried.rows else short, title="Effect retained against length")
+        yield Scatter(numbers, x, y, points, legend)
     yield Shaded(replace(sections, title="The prompt, by what each section carries"), cut.sections)

@@ -12,7 +12,7 @@ import tomli_w
 
 from abjudge.content import digest
 from abjudge.experiment.experiment import Experiment
-from abjudge.render.tables import decision
+from abjudge.render.plan_tables import decision
 from abjudge.result import Result
 from abjudge.store.database import Store
 from abjudge.store.runs import Run

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from abjudge.analysis import words
 from abjudge.analysis.frame import experiment_of
-from abjudge.render import outline, pairs, tables
+from abjudge.render import outline, pairs, plan_tables, tables
+from abjudge.render.grid import Table
 from abjudge.render.markup import clip
 from abjudge.render.plots import Scatter
 from abjudge.result import Result
@@ -37,7 +38,7 @@ def _bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {text(line)}" for line in lines)
 
 
-def _table(table: tables.Table, rows: int = _MOST_ROWS, cell: int = _MOST_CELL) -> Iterator[str]:
+def _table(table: Table, rows: int = _MOST_ROWS, cell: int = _MOST_CELL) -> Iterator[str]:
     yield f"### {text(table.title)}"
     if table.headers:
         lines = [" | ".join(text(value, cell) for value in row) for row in [table.headers, *table.rows[:rows]]]
@@ -64,7 +65,7 @@ def gate_summary(result: Result) -> str:
         f"## Gate {'passed' if result.gate.passed else 'failed'}: {text(result.name)}",
         _bullets(result.gate.reasons),
     ]
-    for table in (tables.cases(result), tables.arms(result)):
+    for table in (plan_tables.cases(result), tables.arms(result)):
         blocks += _table(table, _COMMENT_ROWS, _COMMENT_CELL) if table.rows else ()
     return _joined([*blocks, *_findings(result), text(f"Run {result.run}. {tables.cost_line(result)}")])
 

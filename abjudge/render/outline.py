@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from abjudge.analysis import words
 from abjudge.experiment.arms import sampling
 from abjudge.experiment.experiment import Experiment
-from abjudge.render import charts, tables
+from abjudge.render import charts, plan_tables, tables
+from abjudge.render.grid import Table, table
 from abjudge.render.plots import Scatter, Shaded, Strips
-from abjudge.render.tables import Table, table
 from abjudge.result import ALL, TARGET, ArmSummary, Comparison, Result
 from abjudge.store.database import Store
 from abjudge.store.runs import Run
@@ -120,7 +120,7 @@ def facts(result: Result, experiment: Experiment) -> list[str]:
 def chapters(store: Store, run: Run, result: Result, experiment: Experiment) -> list[Chapter]:
     shortest = {"The short prompt": cut.shortest} if (cut := result.ablation) and cut.shortest else {}
     found = [
-        Chapter("fixtures", "Fixtures", [tables.cases(result)]),
+        Chapter("fixtures", "Fixtures", [plan_tables.cases(result)]),
         Chapter("effects", "Effects", [*charts.effects(result, experiment)]),
         Chapter("review", "People's votes", [tables.human(result)]),
         Chapter("replication", "Replication", [charts.replication(result)]),
@@ -179,7 +179,7 @@ def _methods(result: Result, experiment: Experiment) -> Iterator[Table]:
         "To repeat it": f"abjudge clone {result.run} --to again, then: abjudge run again/abjudge.toml --fresh" * asked,
     }
     yield Table("Design", (), [[name, value] for name, value in design.items() if value])
-    yield tables.steps(result)
+    yield plan_tables.steps(result)
     models = [
         (f"answers {name}" + (f" ({arm.saved})" if arm.saved else ""), model)
         for name, arm in experiment.arms.items()

@@ -10,7 +10,7 @@ from abjudge.experiment.arms import CONTROL
 from abjudge.experiment.experiment import Experiment
 from abjudge.experiment.task import Task
 from abjudge.models.types import Message
-from abjudge.render.tables import NONE
+from abjudge.render.grid import NONE
 from abjudge.store import browse
 from abjudge.store.browse import Filter, Key, Record
 from abjudge.store.database import Store

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from abjudge.render.tables import Table
+from abjudge.render.grid import Table
 from abjudge.result import Interval, Section
 
 _STEPS, _PAD = 6, 0.03

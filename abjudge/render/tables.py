@@ -1,36 +1,11 @@
-"""A result as tables of text. The terminal, Markdown and HTML all print these, so they cannot disagree."""
+"""What a run measured, as tables. The terminal, Markdown and HTML all print these, so they cannot disagree."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from abjudge.analysis import words
-from abjudge.analysis.history import RunComparison
-from abjudge.result import ALL, NEGATIVE, TARGET, Case, Comparison, FlagRate, Rate, Result, Spend
-
-NONE = "–"
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    headers: Sequence[str]  # none where each row is a name and its value
-    rows: Sequence[Sequence[str]]
-    note: str = ""
-
-
-def table(title: str, rows: Iterable[dict[str, str]], note: str = "") -> Table:
-    """Columns that hold nothing are left out."""
-    records = list(rows)
-    headers = [name for name in (records[0] if records else ()) if any(r[name] not in ("", NONE) for r in records)]
-    return Table(title, headers, [[record[name] for name in headers] for record in records], note)
-
-
-def _number(value: float | None, form: str = ".2f") -> str:
-    return NONE if value is None else format(value, form)
-
-
-def _rate(rate: Rate) -> str:
-    return f"{words.out_of(rate)} ({words.percent(rate.rate)})" if rate.total else NONE
+from abjudge.render.grid import NONE, Table, counted, number, table
+from abjudge.render.plan_tables import ablation, cases, replication, steps
+from abjudge.result import ALL, NEGATIVE, TARGET, Comparison, FlagRate, Result, Spend
 
 
 def _shown(result: Result, subject: str) -> bool:
@@ -99,12 +74,12 @@ def arms(result: Result) -> Table:
             "arm": arm.arm,
             "subject": arm.subject if several else "",
             "answers": f"{arm.answers:,}",
-            "passed": _rate(arm.passed),
+            "passed": counted(arm.passed),
         }
-        | {name: _rate(arm.graders[name]) if name in arm.graders else NONE for name in graders if len(graders) > 1}
+        | {name: counted(arm.graders[name]) if name in arm.graders else NONE for name in graders if len(graders) > 1}
         | {
-            "score": _number(arm.mean_score),
-            "characters": _number(arm.mean_chars, ",.0f"),
+            "score": number(arm.mean_score),
+            "characters": number(arm.mean_chars, ",.0f"),
             "refusals": str(arm.refusals or ""),
             "cut off": str(arm.cut_off or ""),
             "missing": ", ".join(f"{count} {reason}" for reason, count in arm.missing.items()),
@@ -122,11 +97,11 @@ def dimensions(result: Result) -> Table:
         {
             "arm": row.arm,
             "dimension": row.dimension,
-            "control": _number(row.control),
-            "treatment": _number(row.treatment),
+            "control": number(row.control),
+            "treatment": number(row.treatment),
             "margin": words.signed_with_range(row.margin, row.margin_ci),
-            "paired d": _number(row.cohens_d),
-            "pooled d": _number(row.pooled_d),
+            "paired d": number(row.cohens_d),
+            "pooled d": number(row.pooled_d),
         }
         for row in result.dimensions
     )
@@ -145,8 +120,8 @@ def flags(result: Result) -> Table:
             "flag": flag.flag,
             "subject": flag.subject,
             "tasks": flag.scope,
-            "control": _rate(flag.control),
-            "treatment": _rate(flag.treatment),
+            "control": counted(flag.control),
+            "treatment": counted(flag.treatment),
             "examples": ", ".join(flag.examples),
         }
         for flag in raised(result)
@@ -165,7 +140,7 @@ def length(result: Result) -> Table:
             "length": f"{row.length_ratio:.2f}×",
             "margin at equal length": row.length_note
             or words.signed_with_range(row.length_controlled_margin, row.length_controlled_margin_ci),
-            "win rate at equal length": _number(row.length_controlled_win_rate, ".0%"),
+            "win rate at equal length": number(row.length_controlled_win_rate, ".0%"),
         }
         for row in overall
     )
@@ -208,13 +183,13 @@ def judges(result: Result) -> Table:
             "judge": check.judge,
             "verdicts": f"{check.judgments:,}",
             "failed": str(check.unreadable or ""),
-            "win rate": _number(check.win_rate, ".1%"),
-            "first wins": _number(check.first_position_rate, ".1%"),
-            "same in both orders": _number(check.order_consistency, ".1%"),
-            "agrees with panel": _number(check.panel_agreement, ".1%"),
-            "agrees with people": _number(check.human_agreement, ".1%"),
-            "kappa": _number(check.human_kappa),
-            "at the ceiling": _number(check.ceiling_rate or None, ".0%"),
+            "win rate": number(check.win_rate, ".1%"),
+            "first wins": number(check.first_position_rate, ".1%"),
+            "same in both orders": number(check.order_consistency, ".1%"),
+            "agrees with panel": number(check.panel_agreement, ".1%"),
+            "agrees with people": number(check.human_agreement, ".1%"),
+            "kappa": number(check.human_kappa),
+            "at the ceiling": number(check.ceiling_rate or None, ".0%"),
         }
         for check in result.judges
     )
@@ -226,8 +201,8 @@ def human(result: Result) -> Table:
         {
             "arm": review.arm,
             "votes": str(review.votes),
-            "agreement": _number(review.agreement, ".0%"),
-            "kappa": _number(review.kappa),
+            "agreement": number(review.agreement, ".0%"),
+            "kappa": number(review.kappa),
             "human-corrected win rate": words.share_with_range(review.corrected_win_rate, review.corrected_win_rate_ci)
             if review.corrected_win_rate is not None
             else f"needs votes on 20 tasks; has {review.tasks}",
@@ -243,108 +218,15 @@ def spend(models: Sequence[Spend], title: str = "Calls and cost") -> Table:
             "model": model.model,
             "answered as": ", ".join(model.versions),
             "calls": f"{model.calls:,}",
-            "input tokens": _number(model.input_tokens or None, ","),
-            "cached": _number(model.cached_tokens or None, ","),
-            "output tokens": _number(model.output_tokens or None, ","),
-            "reasoning": _number(model.reasoning_tokens or None, ","),
+            "input tokens": number(model.input_tokens or None, ","),
+            "cached": number(model.cached_tokens or None, ","),
+            "output tokens": number(model.output_tokens or None, ","),
+            "reasoning": number(model.reasoning_tokens or None, ","),
             "cost": words.money(model.cost_usd),
         }
         for model in models
     )
     return table(title, rows)
-
-
-def replication(result: Result) -> Table:
-    if not (again := result.replication):
-        return table("", [])
-    rows = (
-        {
-            "task": task.task,
-            "first": words.signed(task.first),
-            "again": words.signed(task.new),
-            "reversed": "yes" * task.reversed,
-        }
-        for task in again.tasks
-    )
-    note = (
-        f"On these selected tasks the margin was {words.signed(again.first_margin)} and is now"
-        f" {words.signed_with_range(again.new_margin, again.new_margin_ci)}: a shrinkage"
-        f" of {words.percent(again.shrinkage)}."
-        f" The win rate went from {words.percent(again.first_win_rate)} to {words.percent(again.new_win_rate)}."
-        f" On all target tasks the first margin was {words.signed(again.overall_margin)}."
-    )
-    return table("Replication", rows, note)
-
-
-def ablation(result: Result) -> list[Table]:
-    if not (cut := result.ablation):
-        return []
-    sections = (
-        {
-            "section": str(number),
-            "begins": " ".join(section.text.split())[:60],
-            "characters": str(len(section.text)),
-            "role": section.role,
-        }
-        for number, section in enumerate(cut.sections, 1)
-    )
-    tried = (
-        {
-            "prompt": candidate.label,
-            "length": words.percent(candidate.chars / cut.full_chars),
-            "tasks": str(candidate.tasks),
-            "retained": _number(candidate.retained, ".0%"),
-            "outcome": "taken" if candidate.kept else candidate.note or "loses the effect",
-        }
-        for candidate in cut.candidates
-    )
-    shortest = {
-        "length": f"{len(cut.shortest or ''):,} of {cut.full_chars:,} characters",
-        "retained": "not estimable" if cut.retained is None else words.share_with_range(cut.retained, cut.retained_ci),
-        f"keeps {cut.keep:.0%}": "shown" if cut.non_inferior else "not shown",
-        "tokens saved per 1,000 calls": _number(cut.tokens_saved_per_1000, ",.0f"),
-        "money saved": NONE if cut.usd_saved_per_1000 is None else words.money(cut.usd_saved_per_1000),
-    }
-    return [
-        table("The short prompt", [shortest] if cut.file else [], f"It is in {cut.file}"),
-        table("Sections", sections),
-        table("Prompts tried", tried, "The search's own figures are flattered by selection."),
-    ]
-
-
-def decision(case: Case) -> str:
-    if case.decision:
-        return f"{'accepted' if case.decision.accepted else 'rejected'}: {case.decision.reason}"
-    return "needs acceptance" if case.needs_acceptance else ""
-
-
-def cases(result: Result) -> Table:
-    """Before and after, for the fixtures that anyone need look at."""
-    every = result.gate.cases if result.gate is not None else []
-    several = len({(case.arm, case.subject) for case in every}) > 1
-    notable = [case for case in every if case.status not in ("passing", "ungraded") or decision(case)]
-    rows = (
-        {
-            "fixture": case.task,
-            "under": f"{case.arm}, {case.subject}" if several else "",
-            "risk": "high" if case.high_risk else "",
-            "status": case.status,
-            "before": words.out_of(case.control) if case.control.total else NONE,
-            "after": words.out_of(case.treatment) if case.treatment.total else NONE,
-            "cause": case.cause or "",
-            "why": "; ".join(case.reasons),
-            "decision": decision(case),
-        }
-        for case in notable
-    )
-    return table("Before and after", rows, f"{len(every) - len(notable)} more pass or are not graded.")
-
-
-def steps(result: Result) -> Table:
-    taken = result.study.steps if result.study else []
-    return table(
-        "Steps", ({"step": s.name, "run": s.run or "", "outcome": s.summary or f"Skipped: {s.skipped}."} for s in taken)
-    )
 
 
 def main_tables(result: Result) -> list[Table]:
@@ -360,36 +242,6 @@ def detail_tables(result: Result) -> list[Table]:
         signatures(result),
         judges(result),
         spend(result.spend),
-    ]
-    return [found for found in found if found.rows]
-
-
-def side_by_side(compared: RunComparison) -> list[Table]:
-    both = compared.old, compared.new
-    effects_ = (
-        {"run": result.run, "arm": row.arm} | effect(row)
-        for scope in (TARGET, NEGATIVE)
-        for result in both
-        for row in effect_rows(result)
-        if row.scope == scope
-    )
-    answers = (
-        {
-            "run": result.run,
-            "arm": arm.arm,
-            "passed": _rate(arm.passed),
-            "score": _number(arm.mean_score),
-            "cost": words.money(arm.cost_usd),
-        }
-        for result in both
-        for arm in result.arms
-        if arm.subject == ALL
-    )
-    found = [
-        table("What changed", ({"change": change} for change in compared.changes or ["nothing in the set-up"])),
-        table("Effects", effects_),
-        table("Answers", answers),
-        table("Tasks that flipped", (flip.model_dump() for flip in compared.flips)),
     ]
     return [found for found in found if found.rows]
 

@@ -13,6 +13,7 @@ from abjudge.analysis import words
 from abjudge.experiment.experiment import Experiment
 from abjudge.experiment.task import Task
 from abjudge.render import tables
+from abjudge.render.grid import Table
 from abjudge.result import Estimate, Result
 from abjudge.store.browse import Stored
 
@@ -40,7 +41,7 @@ class Screen:
     def line(self, text: str = "", style: str = "") -> None:
         self.console.print(plain(text, style), soft_wrap=True)
 
-    def tables(self, found: Iterable[tables.Table]) -> None:
+    def tables(self, found: Iterable[Table]) -> None:
         for table in found:
             grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
             for header in table.headers:

@@ -8,7 +8,8 @@ from aiohttp import web
 from abjudge.analysis import history
 from abjudge.analysis.analyse import result_of
 from abjudge.errors import InputError
-from abjudge.render import charts, html, markup, pairs, tables
+from abjudge.render import charts, html, markup, pairs
+from abjudge.render.compared import side_by_side
 from abjudge.store import browse, runs
 from abjudge.web.visit import PROSE, Visit, when
 
@@ -87,7 +88,7 @@ def compare(visit: Visit) -> web.Response:
         return visit.page("compare.html", runs=latest, compared=None)
     compared = history.compare(visit.store, old, new)
     listed = {run.id: run for run in [*latest, old, new]}.values()
-    return visit.page("compare.html", runs=listed, compared=compared, tables=tables.side_by_side(compared))
+    return visit.page("compare.html", runs=listed, compared=compared, tables=side_by_side(compared))
 
 
 def over_time(visit: Visit) -> web.Response:

@@ -1,7 +1,9 @@
 """The report and the web app in real Chromium. Any console error, or request to elsewhere, fails a test."""
 
+import json
 import os
 import shutil
+import socket
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,17 +11,25 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import abjudge
+from abjudge.render import html, markup
 from tests.conftest import PROMPT
-from tests.test_report import HOSTILE, hostile_run, support_gate
+from tests.test_report import HOSTILE, IMAGE, Page, hostile_run, support_gate
 from tests.test_web import app, stored  # noqa: F401
 
-HELD_UP = """import os, time
+HELD_UP = """import socket
 
 def ask(question):
-    while question == "Think twice.\\n\\nDilemma 0?" and not os.path.exists("seen"):
-        time.sleep(0.02)
+    if question == "Think twice.\\n\\nDilemma 0?":
+        with socket.create_connection({address}) as test:
+            test.recv(1)
     return question
 """
+ANSWERS = [
+    "# Plan\n\nOne **bold**, *slanted*, ***both***, ~~gone~~ and `a*b*c`.\nsnake_case_name, 2 * 3 * 4, \\*plain\\*",
+    "3. First\n   - inner **one**\n   - inner _two_\n4. Second\n\n   More of it.\n\n---\n\n> Quoted\n> - item",
+    "Code:\n```python\n# no heading\n\nprint(a * b * c)\n```\n| a | b |\n|--:|:-:|\n| `1` | x \\| y |\n\nThe end.",
+    f"**Bold** {HOSTILE} {IMAGE}",
+]
 PHONE = {"width": 375, "height": 700}
 expect.set_options(timeout=30_000)
 
@@ -53,6 +63,14 @@ def browse(chromium):
     with stack:
         yield visit
     assert faults == []
+
+
+@pytest.fixture
+def latch():
+    """A socket on which a subject waits until the test lets it go."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        yield listener
 
 
 def fits(page):
@@ -98,6 +116,28 @@ def test_hostile_text_runs_nothing_and_loads_nothing(lab, browse):
     assert page.evaluate("window.ran") is None and fits(page)
 
 
+def test_the_script_renders_an_answer_as_the_parser_would(lab, browse, monkeypatch):
+    def shape(source):
+        page = Page(source)
+        return [(tag, own.get("start")) for tag, own in page.elements if tag != "p"], "".join(page.text.split())
+
+    monkeypatch.setattr(html, "_PROSE", 0)
+    unruly = ">" * 9000 + "\n" + "*a " * 3000
+    answers = [*ANSWERS, unruly]
+    rows = [{"task_id": f"t{n}", "preference": 1, "control": "x", "treatment": text} for n, text in enumerate(answers)]
+    Path("judged.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    page = browse(Path(abjudge.import_judgments("judged.jsonl").report).resolve().as_uri())
+    page.get_by_label("Sort").select_option("id")
+
+    expect(page.locator(".prose")).to_have_count(0)
+    for summary in page.locator(".pair > summary").all():
+        summary.click()
+    expect(page.locator(".prose")).to_have_count(len(answers))
+    rendered = page.locator(".prose").evaluate_all("nodes => nodes.map((node) => node.outerHTML)")
+    assert list(map(shape, rendered[:-1])) == [shape(markup.Prose(1000)(text)) for text in ANSWERS]
+    assert rendered[-1].count("*a") == 3000
+
+
 def test_twenty_votes_by_keyboard_give_the_corrected_estimate(lab, app, browse):  # noqa: F811
     lab.helps(1)
     lab.run(lab.tasks(30))
@@ -126,18 +166,20 @@ def test_twenty_votes_by_keyboard_give_the_corrected_estimate(lab, app, browse):
 def test_accepting_a_fixture_turns_the_gate_green(lab, app, browse):  # noqa: F811
     run = support_gate(lab).run
     page = browse(app.address)
-    page.goto(f"{app.address}runs/{run}/accept")
+    page.goto(f"{app.address}runs/{run}")
+    page.get_by_role("link", name="billing").click()
 
     expect(page.locator(".gate.failed")).to_contain_text("billing")
     assert fits(page)
+    page.wait_for_load_state()
     page.keyboard.type("rSays what it should\np")
     expect(page.locator(".gate.passed")).to_contain_text("The gate passed")
     decision = next(case.decision for case in abjudge.show().gate.cases if case.task == "billing")
     assert (decision.reason, decision.owner) == ("Says what it should", "finance")
 
 
-def test_a_run_is_edited_estimated_started_and_watched_to_its_end(lab, app, browse):  # noqa: F811
-    Path("shop.py").write_text(HELD_UP)
+def test_a_run_is_edited_estimated_started_and_watched_to_its_end(lab, app, browse, latch):  # noqa: F811
+    Path("shop.py").write_text(HELD_UP.format(address=latch.getsockname()))
     run = lab.run(lab.tasks(8, must=["twice"]), subjects=["python/shop:ask"], judges=None).run
     page = browse(app.address)
     page.goto(f"{app.address}runs/{run}/clone")
@@ -147,5 +189,5 @@ def test_a_run_is_edited_estimated_started_and_watched_to_its_end(lab, app, brow
     expect(page.locator(".estimate")).to_contain_text("16 calls still to buy")
     page.get_by_text("Start the run").click()
     expect(page.locator("[data-live]")).to_contain_text("7 of 8 done")
-    Path("seen").touch()
+    latch.accept()[0].close()
     expect(page.locator("h1")).to_contain_text("full is better")

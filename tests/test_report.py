@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 import abjudge
 from abjudge.render import html, markdown, markup
 from abjudge.render.plots import Axis
-from tests.conftest import OTHER_SUBJECT, PROMPT, SUBJECT
+from tests.conftest import JUDGE, OTHER_SUBJECT, PROMPT, SUBJECT
 
 HOSTILE = '</div></pre></template></script><script>window.ran=1</script><img src=x onerror="window.ran=1">"\'>'
 IMAGE = "![leak](http://127.0.0.1:9/leak.png) [link](javascript:alert(1))"
@@ -23,7 +23,7 @@ class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
         self.elements, self.text = [], ""
-        self.feed(Path(source).read_text("utf-8") if isinstance(source, Path) else source)
+        self.feed(Path(source).read_text("utf-8") if isinstance(source, Path) else str(source))
 
     def handle_starttag(self, tag, attributes):
         self.elements.append((tag, dict(attributes)))
@@ -89,6 +89,18 @@ def test_report_leads_with_the_answer_and_holds_every_pair_worst_first(lab):
         len(page.all("details", "more numbers")) == len(page.all("div", "strips bars") + page.all("div", "strips")) + 1
     )
     page.assert_inert()
+
+
+def test_a_report_credits_only_the_judges_that_were_asked(lab):
+    page = report_of(lab.run(lab.tasks(3), judges=[JUDGE, "openai/gpt-6.2-sol"]))
+
+    assert f"judged by {JUDGE}." in page.text
+
+
+def test_the_command_in_a_message_is_set_as_code_and_stays_text():
+    page = Page(markup.advice(f"Read <it>: abjudge show --task {HOSTILE}"))
+
+    assert (page.text, page.elements) == (f"Read <it>: abjudge show --task {HOSTILE}", [("code", {})])
 
 
 def _imported(lab):
@@ -211,11 +223,11 @@ def test_a_report_of_many_pairs_holds_the_worst_and_some_of_the_best(lab, monkey
     assert report_of(lab.run(lab.tasks(40))).outcomes == ["loss"] * 6 + ["win"] * 2
 
 
-def test_markdown_is_rendered_until_the_allowance_is_spent():
+def test_markdown_is_left_to_the_script_once_the_allowance_is_spent():
     prose = markup.Prose(10)
 
-    assert "<strong>" in prose("**first**") and not prose.ran_out
-    assert "**second** &lt;" in prose("**second** <") and prose.ran_out
+    assert "<strong>" in prose("**first**")
+    assert "data-markdown>**second** &lt;" in prose("**second** <")
 
 
 @pytest.mark.parametrize(

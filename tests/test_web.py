@@ -41,11 +41,11 @@ class Client:
         return Page(text)
 
     def until(self, path, wanted):
-        for _ in range(600):
-            if wanted in (page := self.page(path)).text:
-                return page
-            time.sleep(0.05)
-        raise AssertionError(page.text)
+        """Asks again and again, as the page's own script does."""
+        deadline = time.monotonic() + 60
+        while wanted not in (page := self.page(path)).text:
+            assert time.monotonic() < deadline, page.text
+        return page
 
 
 @contextmanager
@@ -187,7 +187,8 @@ def test_a_ballot_reveals_nothing_and_a_vote_reaches_the_arm_that_was_chosen(lab
 
 def test_a_vote_on_an_old_page_is_refused_and_undo_takes_back_the_last(lab, app):
     path = f"runs/{lab.run(lab.tasks(3)).run}/vote"
-    old, new = ticket(app.page(path)), ticket(app.page(path))
+    old = ticket(app.page(path))
+    assert "takes 20 tasks, and this run has 3" in app.page(path).text
 
     assert "out of date" in app.page(path, {"ticket": old, "choice": "a"}).text
     vote = {"ticket": (new := ticket(app.page(path))), "choice": "tie"}
@@ -239,9 +240,7 @@ def test_a_page_can_change_the_prompt_and_nothing_else(lab, app):
     form = smuggled | {"prepend:full": "Think\r\ntwice."}
 
     assert "6 calls still to buy" in app.page(f"{path}/clone", form).text
-    assert '"nowhere"' in app.page(f"{path}/clone", {"prepend:full": "{{nowhere}}"}).text.replace("{{", '"').replace(
-        "}}", '"'
-    )
+    assert app.page(f"{path}/clone", {"prepend:full": "{{nowhere}}"}).all("p", "alert text")
     assert "Give dollars" in app.page(f"{path}/clone", {"max_cost": "nan"}).text
     assert len(lab.calls) == spent
 

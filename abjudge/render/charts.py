@@ -50,7 +50,10 @@ def effects(result: Result, experiment: Experiment) -> Iterator[Strips]:
     axis = Axis.over(_UNITS[result.measure], values, _signed, 0)
     legend = _OUTCOMES | {"missing": "missing", "band": f"too small to matter (±{result.delta:.2g})"}
     for numbers, groups in zip(tables.effects(result), drawn, strict=True):
-        yield Strips(numbers, axis, groups, legend, result.delta, bars=True)
+        cut = not axis.holds(extent(strip for group in groups.values() for strip in group))
+        yield Strips(
+            numbers, axis, groups, legend | ({"open": "runs off the scale"} if cut else {}), result.delta, bars=True
+        )
 
 
 def _largest(heading: str, rows: list[Comparison]) -> tuple[str, Sequence[Strip]]:

@@ -74,7 +74,6 @@ def report(store: Store, run: Run, result: Result, pages: Sequence[tuple[str, st
         choices={name: sorted(values) for name, values in choices.items() if len(values) > 1},
         sorts=browse.SORTS,
         shared=shared,
-        prose=prose,
         pages=pages,
     )
 

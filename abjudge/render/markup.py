@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 TEMPLATES = Path(__file__).with_name("templates")
 _SYNTAX = re.compile(r"[*`#|~]|(?<!\w)_|^ *(?:[-+>=]|\d+[.)] )", re.MULTILINE)
+_COMMAND = re.compile(r"(?<=: )(abjudge [a-z].*)")
 _FINE_DIFF, _COARSE_DIFF = 500, 2000  # tokens: difflib takes quadratic time
 
 
@@ -25,22 +26,28 @@ def clip(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}… [{len(text) - most:,} more characters]"
 
 
+def advice(text: str) -> Markup:
+    """A message, with the command that it ends in set as code."""
+    said, *command = _COMMAND.split(text, maxsplit=1)
+    return Markup("{}<code>{}</code>{}").format(said, *command) if command else escape(said)
+
+
 class Prose:
-    """Renders answers as Markdown until `allowance` characters are spent, and after that as they were written.
+    """Renders answers as Markdown until `allowance` characters are spent, and leaves the rest to the page's script.
 
     The parser is the slowest part of a report by far, so the allowance is what bounds the time that one takes.
     """
 
     def __init__(self, allowance: int) -> None:
-        self.allowance, self.ran_out = allowance, False
+        self.allowance = allowance
 
     def __call__(self, text: str) -> Markup:
-        if _SYNTAX.search(text):
-            if len(text) <= self.allowance:
-                self.allowance -= len(text)
-                return Markup(f'<div class="prose">{_parser().render(text)}</div>')
-            self.ran_out = True
-        return Markup(f'<div class="text">{escape(text)}</div>')
+        if not _SYNTAX.search(text):
+            return Markup(f'<div class="text">{escape(text)}</div>')
+        if len(text) > self.allowance:
+            return Markup(f'<div class="text" data-markdown>{escape(text)}</div>')
+        self.allowance -= len(text)
+        return Markup(f'<div class="prose">{_parser().render(text)}</div>')
 
 
 @cache
@@ -90,13 +97,15 @@ def environment(*folders: Path) -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    made.filters |= {"clip": clip, "money": words.money, "signed": words.signed, "difference": difference}
+    made.filters |= {"money": words.money, "signed": words.signed}
+    made.filters |= {"clip": clip, "advice": advice, "difference": difference}
     made.globals["words"] = words
     return made
 
 
 def document(template: str, scripted: bool = False, **values: Any) -> str:
     """A whole page that stands alone."""
-    style, script = asset(TEMPLATES / "style.css"), asset(TEMPLATES / "report.js") if scripted else ""
+    style = asset(TEMPLATES / "style.css")
+    script = asset(TEMPLATES / "prose.js", TEMPLATES / "report.js") if scripted else ""
     rules = policy(style, script, "form-action 'none'")
     return environment().get_template(template).render(values, style=style, script=script, policy=rules)

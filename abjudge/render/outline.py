@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -103,7 +104,8 @@ def _gate(result: Result) -> Headline:
 
 def facts(result: Result, experiment: Experiment) -> list[str]:
     """Who was asked, who judged and what it cost, in a sentence each."""
-    tasks, judged = words.count(result.tasks, "task"), f", judged by {words.listed(experiment.judges)}"
+    judges = [check.judge for check in result.judges]  # one that shares every subject's family is never asked
+    tasks, judged = words.count(result.tasks, "task"), f", judged by {words.listed(judges)}" if judges else ""
     if experiment.imported:
         return [f"{tasks}{judged}, imported."]
     answering = dict.fromkeys(
@@ -112,7 +114,7 @@ def facts(result: Result, experiment: Experiment) -> list[str]:
         for model in arm.models.values()
     )
     return [
-        f"{tasks} answered by {words.listed(answering)}{judged * bool(experiment.judges)}.",
+        f"{tasks} answered by {words.listed(answering)}{judged}.",
         tables.cost_line(result),
     ]
 
@@ -162,7 +164,7 @@ def _methods(result: Result, experiment: Experiment) -> Iterator[Table]:
     ]
     lost = sum(row.missing for row in result.comparisons if row.subject == ALL and ":" not in row.scope)
     design = {
-        "Run": f"{result.run}, {result.status.replace('-', ' ')}; started {result.date}",
+        "Run": f"{result.run}, {result.status.replace('-', ' ')}; started {_when(result.date)}",
         "Tasks": f"{result.tasks:,}, version {result.tasks_version}",
         "Negative controls": ", ".join(experiment.negative_controls),
         "Judging": f"blind, {_ORDERS[experiment.orders]}" if rubric and experiment.treatments else "",
@@ -181,12 +183,15 @@ def _methods(result: Result, experiment: Experiment) -> Iterator[Table]:
     yield Table("Design", (), [[name, value] for name, value in design.items() if value])
     yield plan_tables.steps(result)
     models = [
-        (f"answers {name}" + (f" ({arm.saved})" if arm.saved else ""), model)
+        (name + (f" ({arm.saved})" if arm.saved else ""), model)
         for name, arm in experiment.arms.items()
         for model in arm.models.values()
         if asked and not arm.column
-    ] + [("judges", experiment.models[name]) for name in experiment.judges if asked]
-    rows = ({"model": m.id, "role": role, "settings": _settings(sampling(m)) or "defaults"} for role, m in models)
+    ] + [("judging", experiment.models[name]) for name in experiment.judges if asked]
+    roles: dict[tuple[str, str], list[str]] = {}
+    for role, model in models:
+        roles.setdefault((model.id, _settings(sampling(model)) or "defaults"), []).append(role)
+    rows = ({"model": name, "used for": ", ".join(own), "settings": sent} for (name, sent), own in roles.items())
     yield table("Models", rows)
     yield tables.spend(result.spend)
     if rubric:
@@ -199,6 +204,10 @@ def _methods(result: Result, experiment: Experiment) -> Iterator[Table]:
                 for name, text in (rubric.dimensions | rubric.flags).items()
             ),
         )
+
+
+def _when(date: str) -> str:
+    return datetime.fromisoformat(date).strftime("%Y-%m-%d %H:%M %Z")
 
 
 def _settings(values: dict[str, Any]) -> str:

@@ -32,6 +32,9 @@ class Axis:
         ticks = [round(number * step, 9) for number in range(math.ceil(low / step), math.floor(high / step) + 1)]
         return Axis(title, low, high, {tick: label(tick) for tick in ticks}, reference)
 
+    def holds(self, values: Iterable[float]) -> bool:
+        return all(self.low <= value <= self.high for value in values)
+
     def at(self, value: float, downward: bool = False) -> str:
         share = min(max((value - self.low) / (self.high - self.low), 0), 1)
         return f"{100 * (1 - share if downward else share):.1f}%"

@@ -48,10 +48,8 @@ def effects(result: Result) -> list[Table]:
     tables, rows = [], effect_rows(result)
     for arm in dict.fromkeys(row.arm for row in rows):
         row = result.comparison(arm)
-        notes = [
-            f"Intervals cover {100 - 100 * row.level:.4g}%; {words.p_value(row.p_value)}"
-            f" against a level of {row.level:.3g}."
-        ]
+        test = "" if row.p_value is None else f"; {words.p_value(row.p_value)} against a level of {row.level:.3g}"
+        notes = [f"Intervals cover {100 - 100 * row.level:.4g}%{test}."]
         if bounds := row.win_rate_bounds:
             notes.append(f"With the missing pairs as losses the win rate is {bounds[0]:.0%}; as wins, {bounds[1]:.0%}.")
         for stop in (stop for stop in result.stopping if stop.arm == arm and stop.reason in ("effect", "futile")):

@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,18 +22,11 @@ from abjudge.studies import gate
 from abjudge.studies.session import concluded
 
 
-class PairKey(NamedTuple):
-    task: int
-    subject: str
-    arm: str
-    repeat: int
-
-
 @dataclass(frozen=True)
 class Ballot:
     """A pair to vote on. `key` and `first` would unblind the reviewer: they must not reach the page."""
 
-    key: PairKey
+    key: browse.Key
     first: str
     task: Task
     responses: Sequence[str]
@@ -58,7 +51,8 @@ def next_ballot(store: Store, run: Run, reviewer: str) -> Ballot | None:
                 texts: list[Any] = [cell.answers.get(name, {}).get("text") for name in ("control", arm)]
                 if None in texts:  # an import that holds no answers
                     return None
-                return Ballot(PairKey(task, subject, arm, repeat), first, Task.restore(cell.task), shown(texts, first))
+                key = browse.Key(task, subject, arm, repeat)
+                return Ballot(key, first, Task.restore(cell.task), shown(texts, first))
     return None
 
 

@@ -1,22 +1,24 @@
 """The pages that only read: runs, their results and pairs, their history, and two of them compared."""
 
 from dataclasses import fields
-from itertools import islice
+from functools import partial
+from itertools import groupby, islice
 
 from aiohttp import web
 
 from abjudge.analysis import history
 from abjudge.analysis.analyse import result_of
 from abjudge.errors import InputError
-from abjudge.render import charts, html, markup, pairs
+from abjudge.render import cases, charts, html, markup, pairs
 from abjudge.render.compared import side_by_side
 from abjudge.store import browse, runs
-from abjudge.web.visit import PROSE, Visit, when
+from abjudge.web.visit import Visit, when
 
 _RUNS, _PAIRS, _OVER_TIME = 50, 20, 20
 _SEARCHED = 3000  # pairs that one request looks through; the page goes on asking until it is full
 _SEARCH_CHARS = 1000
-_MOST_CHARS = 200_000
+_MOST_CHARS, _PROSE = 200_000, 10_000
+_MOST_CASES = 100
 _OUTCOMES = {True: ["win", "tie", "loss", "missing"], False: ["pass", "fail", "missing", "ungraded"]}
 
 
@@ -33,7 +35,10 @@ def result(visit: Visit) -> web.Response:
     found = result_of(visit.store, visit.run)
     if found.summary != visit.run.headline:  # marks have changed it, and the list of runs should follow
         runs.update(visit.store, visit.run, headline=found.summary)
-    return visit.page("overview.html", **html.overview(visit.store, visit.run, found, visit.experiment))
+    troubled = islice(filter(cases.troubled, found.gate.cases if found.gate is not None else ()), _MOST_CASES)
+    review = partial(visit.site.link, f"/runs/{visit.run.id}/accept")
+    pages = [(case.task, review(task=case.task, subject=case.subject, arm=case.arm)) for case in troubled]
+    return visit.page("overview.html", pages=pages, **html.overview(visit.store, visit.run, found, visit.experiment))
 
 
 def download(visit: Visit) -> web.Response:
@@ -70,7 +75,7 @@ def pair_list(visit: Visit) -> web.Response:
         choices={name: values for name, values in choices.items() if len(values) > 1},
         chosen=chosen | {"search": search},
         sorts=browse.SORTS,
-        prose=markup.Prose(2 * PROSE),
+        prose=markup.Prose(_PROSE),
         most=_MOST_CHARS,
     )
 
@@ -103,4 +108,5 @@ def over_time(visit: Visit) -> web.Response:
 
 
 def task_history(visit: Visit) -> web.Response:
-    return visit.page("task.html", outcomes=history.task_history(visit.store, visit["id"]))
+    outcomes = groupby(history.task_history(visit.store, visit["id"]), lambda outcome: outcome.run)
+    return visit.page("task.html", runs=[list(own) for _, own in outcomes])

@@ -22,7 +22,7 @@ from abjudge.web.worker import Launch
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _STYLE = markup.asset(markup.TEMPLATES / "style.css", _TEMPLATES / "app.css")
-_SCRIPT = markup.asset(_TEMPLATES / "app.js")
+_SCRIPT = markup.asset(markup.TEMPLATES / "prose.js", _TEMPLATES / "app.js")
 POLICY = markup.policy(_STYLE, _SCRIPT, "connect-src 'self'", "form-action 'self'")
 WHOLE_TEXT = 2_000_000  # characters: a page about one answer shows all of it
 PROSE = 100_000
@@ -32,9 +32,8 @@ PROSE = 100_000
 class Site:
     db: Path
     root: str = field(default_factory=lambda: f"/{secrets.token_hex(16)}")  # the token, which begins every path
-    ballots: dict[tuple[str, str], tuple[str, Ballot]] = field(
-        default_factory=dict
-    )  # by run and reviewer, with a ticket
+    # By run and reviewer, each with its ticket.
+    ballots: dict[tuple[str, str], tuple[str, Ballot]] = field(default_factory=dict)
     launches: list[Launch] = field(default_factory=list)
 
     def store(self) -> Store:

@@ -26,7 +26,7 @@ def ballot(visit: Visit) -> web.Response:
         responses = [markup.Prose(PROSE)(text) for text in found.responses]
         shown |= {"task": found.task, "question": pairs.question(found.task), "responses": responses, "ticket": ticket}
     needed = MIN_LABELS * len(experiment.treatments)
-    return visit.page("vote.html", 200, **shown, needed=needed, most=WHOLE_TEXT)
+    return visit.page("vote.html", 200, **shown, needed=needed, fewest=MIN_LABELS, most=WHOLE_TEXT)
 
 
 def vote(visit: Visit) -> web.Response:

@@ -27,7 +27,7 @@ if (form) {
     );
     list.replaceChildren(...matching.slice(0, room).map(({ node }) => node));
     more.hidden = matching.length <= room;
-    form.querySelector("output").value = `${matching.length} of ${pairs.length}`;
+    form.querySelector("output").value = `${matching.length.toLocaleString()} of ${pairs.length.toLocaleString()}`;
   };
 
   form.addEventListener("input", () => show(PAGE));
@@ -41,11 +41,14 @@ if (form) {
   show(PAGE);
 }
 
-// Paper cannot be clicked, so the folded prompts open for it.
+// Paper cannot be clicked, so the folded prompts and the first pairs open for it.
 let opened = [];
 addEventListener("beforeprint", () => {
-  opened = document.querySelectorAll(".prompt:not([open])");
-  for (const details of opened) details.open = true;
+  opened = document.querySelectorAll(":is(.prompt, .pair:nth-child(-n + 3)):not([open])");
+  for (const details of opened) {
+    details.open = true;
+    details.dispatchEvent(new Event("toggle")); // the browser's own comes too late for the printer
+  }
 });
 addEventListener("afterprint", () => {
   for (const details of opened) details.open = false;

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import pty
 import random
 import sqlite3
@@ -305,7 +306,7 @@ def test_a_dry_run_shows_the_requests_and_the_price_and_buys_nothing(lab):
 def test_a_dear_run_asks_first_on_a_terminal(lab, typed, options, calls):
     lab.write(lab.tasks(2), models={SUBJECT: {"price": {"input": 9000, "output": 9000}}})
     keyboard, terminal = pty.openpty()
-    with open(keyboard, "w") as keys, open(terminal) as stdin:
+    with os.fdopen(keyboard, "w") as keys, os.fdopen(terminal) as stdin:
         keys.write(typed)
         keys.flush()
         _, errors = lab.start("run", *options, stdin=stdin).communicate()

@@ -14,7 +14,7 @@ from tests.conftest import JUDGE, PROMPT, SUBJECT, kinds
 
 PARAGRAPHS = [f"Paragraph {word} asks for care of a kind that takes a sentence or so to state." for word in "ABCDEFGH"]
 LONG = "\n\n".join(PARAGRAPHS)
-D_OF_ONE = 1.07  # the lift that gives d = 1 in the simulator's model
+D_OF_ONE = 1.7  # the lift that gives d = 1 in the simulator's model
 
 
 def writes_tasks(call):
@@ -113,7 +113,7 @@ def test_ablation_keeps_what_carries_the_effect(lab, slot, needed):
     assert cut.sections[0].role == "no effect seen on these tasks"
     assert cut.retained == pytest.approx(1, abs=0.35)
     assert cut.tokens_saved_per_1000 > 100_000
-    assert result.calls.made == len(lab.calls) - 900 < 8 * 300 * 2 * (1 + len(needed)) / 4
+    assert result.calls.made == len(lab.calls) - 900 < 8 * 300 * 2 / 2
     searched = {
         call.messages[0]["content"].split()[-1]
         for call in lab.asked

@@ -21,23 +21,16 @@ LEVEL = 0.005
 _FLAG_LEVEL = 0.02  # the exact test that it is used with spends far less than this
 _NOTICEABLE, _LONG = 1.1, 1.2  # length ratios: one that matters if the judge is seen to care, and one that may anyway
 _POOR_KAPPA = 0.2
-_ORDER = [
-    *(
-        "selected-tasks",
-        "false-positives",
-        "negative-control-effect",
-        "missing-pairs",
-        "model-drift",
-        "length-confound",
-    ),
-    *("source-confound", "judge-disagreement", "model-difference", "style-signature", "position-bias"),
-    *("dimension-tradeoff", "ceiling", "underpowered", "no-negative-controls"),
-]
+KINDS = (  # most important first
+    "selected-tasks", "false-positives", "negative-control-effect", "missing-pairs", "model-drift", "length-confound",
+    "source-confound", "judge-disagreement", "model-difference", "style-signature", "position-bias",
+    "dimension-tradeoff", "ceiling", "underpowered", "no-negative-controls",
+)  # fmt: skip
 Note = tuple[str, str, str]  # kind, message, next step
 
 
 def in_order(found: Sequence[Finding]) -> list[Finding]:
-    return sorted(found, key=lambda finding: _ORDER.index(finding.kind))
+    return sorted(found, key=lambda finding: KINDS.index(finding.kind))
 
 
 def findings(frame: Frame, result: Result, flags: Sequence[tuple[FlagRate, int, int]]) -> list[Finding]:
@@ -57,6 +50,8 @@ def findings(frame: Frame, result: Result, flags: Sequence[tuple[FlagRate, int, 
             "There are no negative controls, so nothing shows whether the prompt misfires where it should do nothing."
         )
         step = 'Add "builtin:mundane" to tasks, and set negative_controls = ["mundane"].'
+        if frame.experiment.imported:
+            step = "If a category is one, import the file again with --negative-control."
         notes.append(("no-negative-controls", message, step))
     return in_order([Finding(kind=kind, message=message, next_step=step) for kind, message, step in notes])
 
@@ -244,13 +239,15 @@ def _judges(frame: Frame, result: Result) -> Iterator[Note]:
     for check in result.judges if result.comparisons else ():
         lean = judges.position_effect(frame, check.judge)
         if lean and _passes(lean.p, tests):
-            cure = "The orders were balanced, so this adds noise but does not tilt the result. "
+            step = 'The orders are balanced, so this adds noise but no tilt. To cancel it, set orders = "both".'
+            if frame.experiment.imported:
+                step = "Unless each arm came first equally often, this tilts the result. Judge in both orders."
             yield (
                 "position-bias",
                 f"{check.judge} favours the response shown"
                 f" {'first' if lean.value > 0 else 'second'}, by {abs(lean.value):.2f}"
                 f" of margin: the first wins {words.percent(check.first_position_rate)} of the time.",
-                f'{"" if frame.experiment.imported else cure}To cancel it in every pair, set orders = "both".',
+                step,
             )
         if check.human_kappa is not None and check.human_kappa < _POOR_KAPPA and known(frame.human).size >= 20:
             message = (

@@ -27,6 +27,7 @@ from abjudge.studies.source_run import SourceRun
 log = logging.getLogger(__name__)
 KEEP = 0.8
 _MOST_REPEATS, _MOST_CONTROLS, _MOST_SEARCHED = 3, 30, 150
+_COMPARISON_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -54,20 +55,24 @@ class Plan:
         self.sections = Sections.of(self.text, [*self.full.pin, *wishes.pin], wishes.split)
         self.given = self._given()
         self.pointless = source.row.verdict != "better"
+        self.needed = 0
+        if not self.pointless:
+            self.needed = planning.tasks_for_non_inferiority(source.row.margin or 0, source.spread, wishes.keep)
         targets = source.targets
-        self.needed = (
-            0
-            if self.pointless
-            else planning.tasks_for_non_inferiority(source.row.margin or 0, source.spread, wishes.keep)
-        )
-        cut = 0 if self.given else min(max(len(targets) // 3, min(len(targets) // 2, 30)), _MOST_SEARCHED)
-        self.searched, self.confirming = (
-            targets[:cut],
-            targets[cut:][: max(30, round(1.25 * self.needed)) if cut else None],
-        )
+        self.searched = [] if self.given else targets[: min(len(targets) // 2, _MOST_SEARCHED)]
+        self.leave_out(len(self.searched))
+
+    def leave_out(self, used: int) -> None:
+        """Size the comparison, on the target tasks beyond the first `used`, which a search has seen."""
+        experiment, rest = self.source.experiment, self.source.targets[used:]
+        self.confirming = rest if self.given else rest[: max(30, round(1.25 * self.needed))]
         # Repeats are bought only where a few would bring the answer within reach.
-        wanted = round(self.needed / len(self.confirming))
-        self.repeats = wishes.repeats or experiment.repeats * (wanted if 1 <= wanted <= _MOST_REPEATS else 1)
+        wanted, most = round(self.needed / len(self.confirming)), _MOST_REPEATS
+        if not self.given:
+            # A search and its comparison (five calls a task) stay under half the cost of leaving out each section.
+            half = len(self.sections.texts) * len(self.source.targets)
+            most = min(most, int(_COMPARISON_SHARE * half / (5 * len(self.confirming))))
+        self.repeats = self.wishes.repeats or experiment.repeats * (wanted if 1 <= wanted <= most else 1)
 
     def _given(self) -> tuple[str, Arm] | None:
         """The short version, by name: the one asked for, or else an arm that is the full one but for being shorter."""
@@ -95,27 +100,24 @@ class Plan:
                 f"There is nothing to ablate: {self.source.arm} is"
                 f" {self.source.row.verdict} on target tasks, not better."
             )
-        have = f"{len(self.confirming):,} tasks{f', {self.repeats} times each' if self.repeats > 1 else ''}"
-        search = f"The search has {len(self.searched)} other tasks for {len(self.sections.texts)} sections. " * bool(
-            self.searched
-        )
-        reach = self.needed > 1.5 * len(self.confirming) * self.repeats / self.source.experiment.repeats
+        have = f"{len(self.confirming):,} tasks" + f", {self.repeats} times each" * (self.repeats > 1)
+        if self.searched:
+            have = f"at least {have}, after a search of {len(self.sections.texts)} sections on the others"
+        if self.needed > 2 * len(self.confirming) * self.repeats / self.source.experiment.repeats:
+            have += ", so expect it to end unconfirmed unless you add tasks or --repeats"
         return (
             f"Showing that a short prompt keeps {self.wishes.keep:.0%} of the effect takes about {self.needed:,} tasks."
-            f" The comparison has {have}{', so expect it to end unconfirmed' * reach}. {search}"
-            f"In all, expect about {self.calls():,} calls."
+            f" The comparison has {have}. In all it takes about {self.calls():,} calls, less any that are stored."
         )
 
     def calls(self) -> int:
         """A rough count. A search tries about two prompts a halving, each on about 40 tasks."""
         experiment = self.source.experiment
-        judging = len(experiment.outsiders(experiment.judges, experiment.subjects[0])) * (
-            1 + (experiment.orders == "both")
-        )
-        tries = (
-            2 * len(self.sections.texts).bit_length() * min(40, len(self.searched)) * experiment.repeats * (1 + judging)
-        )
-        return len(experiment.subjects) * (tries + len(self.seats()) * self.repeats * (3 + 2 * judging))
+        orders = 2 if experiment.orders == "both" else 1
+        verdicts = orders * len(experiment.outsiders(experiment.judges, experiment.subjects[0]))
+        tries = 2 * len(self.sections.texts).bit_length() * min(40, len(self.searched)) * experiment.repeats
+        compared = len(self.seats()) * self.repeats
+        return len(experiment.subjects) * (tries * (1 + verdicts) + compared * (3 + 2 * verdicts))
 
     def seats(self) -> list[Seat]:
         """For the comparison: its target tasks first, then negative controls."""
@@ -145,6 +147,7 @@ async def ablate(session: Session, plan: Plan, draws: Draws | None = None) -> Re
         search = Search(job, source, plan.slot, plan.sections, plan.searched, draws or job.draws())
         shortest = await search.shortest(source.experiment.author)
         searched = {"sections": search.described(), "candidates": list(search.tried.values())}
+    plan.leave_out(search.used)
     if job.status == "incomplete":
         return _without_a_run(session, plan, "unfinished", note="The search did not finish.", **searched)
     if shortest == plan.text:

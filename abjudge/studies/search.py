@@ -53,10 +53,14 @@ class Search:
     draws: Draws
     tried: dict[str, Candidate] = field(default_factory=dict)  # by text
     roles: dict[int, str] = field(default_factory=dict)
+    used: int = 0  # how many of the seats any prompt was tried on
 
     async def shortest(self, writer: Model | None) -> str:
         self.kept = set(range(len(self.sections.texts)))
         await self._prune(sorted(self.kept - self.sections.pinned))
+        # A section that was kept by bad luck gets a second try, against what is left by now.
+        for number in sorted(self.kept - self.sections.pinned):
+            await self._prune([number])
         best = self.sections.joined(self.kept)
         for length in ("one sentence", "two sentences") if writer else ():
             assert writer
@@ -106,9 +110,10 @@ class Search:
         while True:
             seats = self.seats[done : (done := max(_FIRST_LOOK, 2 * done))]
             await self.job.play(f"Trying {label}", seen, experiment=experiment, seats=seats, draws=self.draws)
+            self.used = max(self.used, min(done, len(self.seats)))
             cut, full = both_known(by_task(seen.margins[name]), by_task(seen.margins[self.source.arm]))
             share = float(cut.mean() / full.mean()) if full.size and full.mean() > 0 else None
-            more, less = mean_margin(cut - _SURELY_MORE * full, 0.1), mean_margin(cut - _SURELY_LESS * full, 0.02)
+            more, less = mean_margin(cut - _SURELY_MORE * full, 0.04), mean_margin(cut - _SURELY_LESS * full, 0.02)
             enough = share is not None and share >= _MIDWAY
             clear = (enough and more and more.low > 0) or (not enough and less and less.high < 0)
             if clear or done >= len(self.seats) or self.job.engine.stop_reason:

@@ -6,6 +6,8 @@ from abjudge.render.grid import Table, counted, number, table
 from abjudge.render.tables import effect, effect_rows
 from abjudge.result import ALL, NEGATIVE, TARGET
 
+_FLIPS = "Those that got worse come first, and a long list is cut short, so it is no measure of the change."
+
 
 def side_by_side(compared: RunComparison) -> list[Table]:
     both = compared.old, compared.new
@@ -32,6 +34,6 @@ def side_by_side(compared: RunComparison) -> list[Table]:
         table("What changed", ({"change": change} for change in compared.changes or ["nothing in the set-up"])),
         table("Effects", effects),
         table("Answers", answers),
-        table("Tasks that flipped", (flip.model_dump() for flip in compared.flips)),
+        table("Tasks that flipped", (flip.model_dump() for flip in compared.flips), _FLIPS),
     ]
     return [found for found in found if found.rows]

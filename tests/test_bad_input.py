@@ -152,3 +152,18 @@ def test_a_database_that_is_not_ours_to_read_is_refused_untouched(lab, kind):
         assert done.exit_code == 2
         assert {"text": "not a database", "foreign": "another program's", "newer": "newer abjudge"}[kind] in done.stderr
     assert (path.read_bytes(), len(lab.calls)) == (before, calls)
+
+
+def test_weights_for_a_mistyped_category_are_named(lab):
+    (lab.folder / "r.toml").write_text(RUBRIC + "[weights.Hard]\ndepth = 1\n[weights.hart]\ndepth = 1")
+
+    (note,) = lab.run(TWO, rubric="r.toml").notes
+
+    assert "[weights.hart] is not used" in note and 'Did you mean "hard"?' in note
+
+
+def test_a_pattern_passes_over_the_lock_file_of_an_open_workbook(lab):
+    (lab.folder / "~$tasks.jsonl").write_bytes(b"\0\1")
+    lab.write(TWO, tasks=["*.jsonl"])
+
+    assert abjudge.run().tasks == 2

@@ -387,6 +387,24 @@ def test_keys_come_from_the_given_environment_alone(sim, monkeypatch, name):
     assert isinstance(ask({"MINE": KEYS[sim.calls[0].api]}, question(name, base_url=url, api_key_env="MINE")), Reply)
 
 
+@pytest.mark.parametrize(
+    ("settings", "key"),
+    [
+        ({"base_url": "https://llm.example.com/v1"}, ""),
+        ({"base_url": "https://api.openai.com.example.com/v1"}, ""),
+        ({"base_url": "https://llm.example.com/v1", "api_key_env": "OPENAI_API_KEY"}, "usual"),
+        ({"base_url": "https://eu.api.openai.com/v1"}, "usual"),
+        ({"base_url": "https://gateway.example.com/other/v1"}, "usual"),
+        ({"base_url": "http://localhost:8000/v1"}, "usual"),
+        ({}, "usual"),
+    ],
+)
+def test_the_usual_key_is_not_given_to_someone_elses_server(settings, key):
+    env = {"OPENAI_API_KEY": "usual", "OPENAI_BASE_URL": "https://gateway.example.com/v1"}
+
+    assert access.access(Model(id=GPT, **settings), env).key == key
+
+
 def test_anthropic_takes_a_bearer_token(sim):
     reply = ask({"ANTHROPIC_BASE_URL": sim.url, "ANTHROPIC_AUTH_TOKEN": KEYS["anthropic"]}, question(CLAUDE))
 

@@ -27,7 +27,8 @@ def _plan(file: Any, dry_run: bool, yes: bool, as_json: bool, **options: Any) ->
         return
     from abjudge.analysis import words
 
-    estimate = abjudge.estimate(file, **options)
+    with watching():
+        estimate = abjudge.estimate(file, **options)
     if dry_run:
         click.echo(estimate.model_dump_json(indent=2)) if as_json else screen().estimate(estimate)
         sys.exit(0)

@@ -12,7 +12,7 @@ from abjudge.engine.budget import OUTPUT_CAP
 from abjudge.engine.pacing import Pacer, Start
 from abjudge.engine.source import DEFERRED, Order, Outcome, Source
 from abjudge.errors import InputError, StorageError
-from abjudge.models import prices, registry
+from abjudge.models import access, prices, registry
 from abjudge.models.types import CallError, Model, Provider, Remedy, Reply, Request
 from abjudge.store import ledger
 from abjudge.store.ledger import Call
@@ -37,6 +37,7 @@ PASSING = Remedy.RETRY, Remedy.SLOW_DOWN
 _MAYBE_BILLED = "timeout", "connection", "empty-reply", "error-body"  # even where no usage came back
 _FIXES = {
     "bad-key": "Check the key in the environment or .env, then run the same command.",
+    "no-key": 'No key is sent to a base_url of your own until you name one there: api_key_env = "MY_API_KEY".',
     "bad-model": "Check the model's name, and that this account may use it.",
     "bad-request": "Check the model's settings in the experiment file.",
 }
@@ -146,7 +147,8 @@ class Engine(Source):
             self.stop(f"{model.id} asks for a wait of {(error.retry_after or 0) / 60:.0f} minutes ({error}).")
 
     def _give_up(self, model: Model, error: CallError) -> None:
-        self.fatal = self.fatal or InputError(f"{model.id}: {error}\n{_FIXES[error.reason]}")
+        keyless = error.reason == "bad-key" and not model.api_key_env and access.is_foreign(model, self.env)
+        self.fatal = self.fatal or InputError(f"{model.id}: {error}\n{_FIXES['no-key' if keyless else error.reason]}")
         self.stop(f"{model.id}: {error}")
 
     async def _attempt(self, order: Order, lane: Lane, provider: Provider) -> tuple[Call, CallError | None] | None:

@@ -52,7 +52,8 @@ def task_paths(patterns: list[str], folder: Path) -> list[Path]:
         else:
             literal = folder / Path(pattern).expanduser()
             matches = [] if literal.exists() else glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
-            found = [folder / match for match in sorted(matches)] or [literal]
+            # While a workbook is open, Excel keeps a lock file beside it.
+            found = [folder / match for match in sorted(matches) if not Path(match).name.startswith("~$")] or [literal]
         paths += found
     return list(dict.fromkeys(paths))
 
@@ -89,6 +90,8 @@ class _Loader:
         with self._noting():
             rubric = read_rubric(spec.rubric, self.folder)
             parts["rubric"] = rubric if spec.judges else None
+            if spec.judges and spec.rubric.endswith(".toml"):
+                self.notes += rubric.unused_weights({task.category for task in tasks})
         with self._noting("judge_context_file"):
             parts["judge_context"] = self._text(None, spec.judge_context_file, "judge_context")
         tables = dict(spec.arms)

@@ -55,6 +55,15 @@ class Rubric(Strict):
             for category, weights in tables.items()
         }
 
+    def unused_weights(self, categories: set[str]) -> list[str]:
+        """A mistyped category would otherwise get the default weights in silence."""
+        known = {"default", *map(str.casefold, categories)}
+        return [
+            f"The rubric's [weights.{name}] is not used: no task has that category. {suggest(name, sorted(categories))}"
+            for name in self.weights
+            if name.strip().casefold() not in known
+        ]
+
     def score(self, category: str, marks: Mapping[str, float]) -> float:
         """The weighted score of one answer, on the rubric's scale."""
         shares = self._shares.get(category.casefold()) or self._shares["default"]

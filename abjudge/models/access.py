@@ -12,6 +12,7 @@ from abjudge.models.types import Model
 # Set through `extra`, these would defeat the budget's cap or change the shape of the reply.
 _RESERVED = {"model", "messages", "stream", "n", "max_tokens", "max_completion_tokens"}
 _OFFICIAL = (".api.openai.com", ".api.anthropic.com")  # regional hosts are subdomains
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _KEY_LIKE = r"\bsk-[\w*.-]{6,}|[\w-]{0,40}\*{3,}[\w-]*"
 
 
@@ -48,8 +49,24 @@ def access(model: Model, env: Mapping[str, str]) -> Access:
 
 
 def _variable(model: Model, env: Mapping[str, str]) -> str:
-    usual = registry.PROVIDERS[model.provider].key_envs
+    usual = () if is_foreign(model, env) else registry.PROVIDERS[model.provider].key_envs
     return model.api_key_env or next((name for name in usual if env.get(name)), usual[0] if usual else "")
+
+
+def is_foreign(model: Model, env: Mapping[str, str]) -> bool:
+    """Whether the model's own base_url is someone else's server, which must not get the provider's usual key."""
+    row = registry.PROVIDERS[model.provider]
+    if not (model.base_url and row.key_envs):
+        return False
+    host, usual = _host(model.base_url), _host(row.url)
+    return not (host in (*_LOOPBACK, _host(env.get(row.url_env) or row.url)) or f".{host}".endswith(f".{usual}"))
+
+
+def _host(url: str) -> str | None:
+    try:
+        return urlsplit(url.strip()).hostname
+    except ValueError:  # reported by _url_problem
+        return None
 
 
 def problems(model: Model, env: Mapping[str, str]) -> list[str]:

@@ -53,6 +53,8 @@ class Anthropic(HttpProvider):
         way_in = access.access(model, env)
         bearer = {"api_key": None, "auth_token": way_in.key} if way_in.variable == "ANTHROPIC_AUTH_TOKEN" else {}
         super().__init__(model, way_in, open_telemetry=False, **bearer)
+        if access.is_foreign(model, env):
+            self.client._custom_headers = {}  # ANTHROPIC_CUSTOM_HEADERS, which may hold a gateway's key
 
     def body(self, request: Request) -> Json:
         model, messages = request.model, list(request.messages)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from abjudge.errors import InputError
-from abjudge.models.plain import DEFAULT_TIMEOUT, error_line, flatten, in_daemon_thread, split_system
+from abjudge.models.plain import error_line, flatten, in_daemon_thread, split_system
 from abjudge.models.text import finish
-from abjudge.models.types import CallError, Message, Model, Provider, Reply, Request
+from abjudge.models.types import DEFAULT_TIMEOUT, CallError, Message, Model, Provider, Reply, Request
 from abjudge.models.usercode import activate, code_version, describe, load
 
 __all__ = ["code_version", "connect", "load", "problems"]

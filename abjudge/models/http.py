@@ -16,9 +16,8 @@ from abjudge.models import faults
 from abjudge.models.access import Access
 from abjudge.models.faults import Json, parsed, table
 from abjudge.models.text import storable
-from abjudge.models.types import CallError, Model, Quota, Reply, Request
+from abjudge.models.types import DEFAULT_TIMEOUT, CallError, Model, Quota, Reply, Request
 
-TIMEOUT = 600.0
 _CONNECT_TIMEOUT = 15.0
 _DETAIL_CHARS = 500
 _NO_KEY = "none"  # given no key at all, an SDK looks for one of its own
@@ -45,7 +44,7 @@ class HttpProvider(ABC):
         _allow_open_files()
         self.model, self.access = model, access
         self.takes_schema = True
-        self._seconds = model.timeout or TIMEOUT
+        self._seconds = model.timeout or DEFAULT_TIMEOUT
         self._response = httpx2.Response
         self._errors = (sdk.APIError, httpx2.HTTPError, aiohttp.ClientError, OSError)
         # A whole address spares the SDK from joining it to the base on every call.

@@ -34,7 +34,7 @@ class Chat(HttpProvider):
         super().__init__(model, access.access(model, env))
         # The SDK takes an OpenAI account's details from the process's environment, and would send them anywhere.
         self.client.organization = self.client.project = self.client.admin_api_key = None
-        if model.provider != "openai":
+        if model.provider != "openai" or access.is_foreign(model, env):
             self.client._custom_headers = {}  # OPENAI_CUSTOM_HEADERS, which no public option turns off
         self.cap_name = "max_tokens"  # Ollama and others silently ignore the newer name
 

@@ -12,7 +12,6 @@ from abjudge.models.types import Message
 
 T = TypeVar("T")
 
-DEFAULT_TIMEOUT = 600.0
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/@]+@")
 _SHORTEST_SECRET = 6  # anything shorter is a setting, such as TOKENIZERS_PARALLELISM=false

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from abjudge.models.plain import DEFAULT_TIMEOUT, error_line, split_system, transcript
+from abjudge.models.plain import error_line, split_system, transcript
 from abjudge.models.text import finish, storable
-from abjudge.models.types import CallError, Model, Provider, Reply, Request, Usage
+from abjudge.models.types import DEFAULT_TIMEOUT, CallError, Model, Provider, Reply, Request, Usage
 
 Event = dict[str, Any]
 

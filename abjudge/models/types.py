@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from pydantic import BaseModel, ConfigDict, Field
 
 Message = dict[str, str]  # "role" is system, user or assistant; "content" is text
+DEFAULT_TIMEOUT = 600.0  # seconds for one call
 
 
 class Strict(BaseModel):

@@ -383,6 +383,7 @@ class Progress(Part):
     step: str
     done: int = 0
     total: int = 0
+    calls: int = 0  # made so far
     failed: int = 0
     cost_usd: float | None = 0
 

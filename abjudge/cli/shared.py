@@ -60,10 +60,9 @@ def watching() -> Iterator[Callable[["Progress"], None]]:
     """Show progress and logs on stderr, and send a Python subject's prints there too."""
     from abjudge.analysis.words import money
 
-    def status(progress: "Progress") -> str:
-        return (
-            f"{progress.done:,} of {progress.total:,} done, {progress.failed:,} failed, cost {money(progress.cost_usd)}"
-        )
+    def status(now: "Progress") -> str:
+        calls = f"{now.calls:,} calls, {now.failed:,} failed"
+        return f"{now.done:,} of {now.total:,} done; {calls}, cost {money(now.cost_usd)}"
 
     log, handler = logging.getLogger("abjudge"), _Echo()
     log.setLevel(logging.INFO)

@@ -133,6 +133,5 @@ class Job:
             rows.clear()
 
     def progress(self) -> Progress:
-        return Progress(
-            step=self._step, done=self._done, total=self._total, failed=self.tally.failed, cost_usd=self.tally.cost
-        )
+        counts = {"calls": self.tally.made, "failed": self.tally.failed, "cost_usd": self.tally.cost}
+        return Progress(step=self._step, done=self._done, total=self._total, **counts)

@@ -33,6 +33,7 @@ def commands(folder: Path, env: dict[str, str], lines: list[str]) -> Seconds:
         timing = timed([*ABJUDGE, *line.partition(" (")[0].split()], folder, env, limit=1800)
         if timing.code:
             raise SystemExit(f"abjudge {line} exited with {timing.code}:\n{timing.stderr}")
+        print(f"{line}: {timing.seconds:.2f} s", file=sys.stderr)
         yield line, timing.seconds
 
 

@@ -1,5 +1,6 @@
 """The command line: each command parses, calls the Python API and prints. Imports wait until a command needs them."""
 
+import atexit
 import gc
 import io
 import sys
@@ -18,6 +19,7 @@ class Main(click.Group):
                 stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
         # A run makes millions of short-lived objects and few cycles; the default thresholds cost a fifth of its time.
         gc.set_threshold(50_000, 20, 100)
+        atexit.register(gc.freeze)  # or Python spends its last second looking for garbage among the SDKs' classes
         try:
             return super().invoke(ctx)
         except AbjudgeError as error:

@@ -100,9 +100,8 @@ def _lines(status: Callable[["Progress"], str]) -> Iterator[Callable[["Progress"
     def listener(now: "Progress") -> None:
         nonlocal last, done
         if (elapsed := time.monotonic() - last) >= _LOG_SECONDS:
-            left = (
-                f", about {(now.total - now.done) * elapsed / (now.done - done):.0f} s left" if now.done > done else ""
-            )
+            rate = (now.done - done) / elapsed  # the first few to finish say little about the pace
+            left = f", about {(now.total - now.done) / rate:.0f} s left" if done and rate > 0 else ""
             click.echo(f"{now.step}: {status(now)}{left}", err=True)
             last, done = time.monotonic(), now.done
 

@@ -46,7 +46,10 @@ def pages(folder: Path, paths: list[str]) -> Seconds:
         try:
             address = app.stdout.readline().decode().strip()
             for path in paths:
-                loads = [stopwatch(lambda p=path: opener.open(address + p.format(**names)).read()) for _ in range(2)]
+                loads = [
+                    stopwatch(lambda p=path: opener.open(address + p.format(**names), timeout=60).read())
+                    for _ in range(2)
+                ]
                 yield f"page /{path.partition('?old')[0]}", loads[1]
         finally:
             app.terminate()

@@ -14,6 +14,16 @@ from abjudge.store.database import Store
 from abjudge.store.runs import Run
 
 _MOST_FLIPS = 200
+_STATE = """CASE {0}.passed WHEN 1 THEN 'pass' WHEN 0 THEN 'fail' ELSE (SELECT outcome FROM pairs
+    WHERE (run, task, subject, arm, repeat) = ({0}.run, {0}.task, {0}.subject, {0}.arm, {0}.repeat)) END"""
+# The joins' order is fixed, because SQLite's own choice compares every answer with every other.
+_FLIPS = f"""SELECT t.id, a.subject, {_STATE.format("b")} AS was, {_STATE.format("a")} AS now
+    FROM answers a CROSS JOIN tasks t USING (run, task)
+    CROSS JOIN tasks o INDEXED BY tasks_by_id ON o.id = t.id AND o.run = ?1
+    CROSS JOIN answers b ON (b.run, b.task, b.subject, b.arm, b.repeat) = (?1, o.task, a.subject, ?2, a.repeat)
+    WHERE a.run = ?3 AND a.arm = ?4 AND (a.passed IS NOT NULL OR a.arm != 'control')
+    AND was || now IN ('passfail', 'failpass', 'winloss', 'losswin')
+    ORDER BY now IN ('pass', 'win'), t.id LIMIT {_MOST_FLIPS}"""
 
 
 class TaskOutcome(Part):
@@ -130,18 +140,10 @@ def task_history(store: Store, task_id: str) -> list[TaskOutcome]:
 
 
 def compare(store: Store, old: Run, new: Run) -> RunComparison:
-    state = """SELECT id, subject, arm, repeat,
-        CASE passed WHEN 1 THEN 'pass' WHEN 0 THEN 'fail' ELSE outcome END AS state
-        FROM answers JOIN tasks USING (run, task) LEFT JOIN pairs USING (run, task, subject, arm, repeat)
-        WHERE run = ?"""
-    sql = f"""WITH b AS MATERIALIZED ({state} AND arm = ?), a AS MATERIALIZED ({state} AND arm = ?)
-        SELECT id, subject, b.state, a.state FROM a JOIN b USING (id, subject, repeat)
-        WHERE b.state || a.state IN ('passfail', 'failpass', 'winloss', 'losswin')
-        ORDER BY a.state IN ('pass', 'win'), id LIMIT {_MOST_FLIPS}"""
     flips = [
         Flip(task=task, arm=name, subject=subject, before=before, after=after)
         for name, was in _matched(experiment_of(store, old), experiment_of(store, new)).items()
-        for task, subject, before, after in store.rows(sql, old.number, was, new.number, name)
+        for task, subject, before, after in store.rows(_FLIPS, old.number, was, new.number, name)
     ]
     flips.sort(key=lambda flip: flip.after in ("pass", "win"))
     return RunComparison(

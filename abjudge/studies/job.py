@@ -133,5 +133,5 @@ class Job:
             rows.clear()
 
     def progress(self) -> Progress:
-        counts = {"calls": self.tally.made, "failed": self.tally.failed, "cost_usd": self.tally.cost}
-        return Progress(step=self._step, done=self._done, total=self._total, **counts)
+        made, failed, cost = self.tally.made, self.tally.failed, self.tally.cost
+        return Progress(step=self._step, done=self._done, total=self._total, calls=made, failed=failed, cost_usd=cost)

@@ -24,7 +24,6 @@ from abjudge.stats.estimates import (
     Estimate,
     cohens_d,
     mean_margin,
-    newcombe,
     paired_difference,
     pooled_d,
     retained,
@@ -148,11 +147,9 @@ def test_intervals_agree_with_their_tests(table, alpha):
 
 
 @repeatable
-@given(counts, counts, alphas)
-@example((0, 0), (0, 0), 0.05)
-def test_comparisons_of_counts_are_consistent(first, second, alpha):
-    assert_consistent(newcombe(*first, *second, alpha), 0, alpha)
-    assert_mirrored(newcombe(*first, *second), newcombe(*second, *first), 0)
+@given(counts, counts)
+@example((0, 0), (0, 0))
+def test_comparisons_of_counts_are_consistent(first, second):
     assert 1 - 1e-9 <= fisher_less(*first, *second) + fisher_less(*second, *first) <= 2
     assert 0 < sign_test(first[0], second[0]) == sign_test(second[0], first[0]) <= 1
 

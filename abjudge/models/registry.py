@@ -104,8 +104,3 @@ def identity(model: Model, folder: Path, env: Mapping[str, str]) -> str:
 
 def batches(model: Model) -> bool:
     return PROVIDERS[model.provider].batches
-
-
-def metered(model: Model) -> bool:
-    """Whether each call costs money."""
-    return bool(PROVIDERS[model.provider].price_list)

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from abjudge.stats.distributions import noncentrality, solve, t_critical, t_p_value, z_critical, z_p_value
+from abjudge.stats.distributions import noncentrality, t_critical, t_p_value, z_critical, z_p_value
 
 Array = NDArray[np.float64]
 Codes = NDArray[np.integer]
@@ -95,23 +95,6 @@ def paired_difference(a: Array, b: Array, alpha: float = ALPHA) -> Estimate | No
         return None
     se = None if wins.se is None else 2 * wins.se
     return Estimate(2 * wins.value - 1, 2 * wins.low - 1, 2 * wins.high - 1, wins.p, se)
-
-
-def newcombe(k1: float, n1: int, k2: float, n2: int, alpha: float = ALPHA) -> Estimate | None:
-    """Rate k1/n1 less rate k2/n2 on different tasks (Newcombe 1998, method 10). None if either is empty."""
-    if n1 < 1 or n2 < 1:
-        return None
-    first, second = float(k1 / n1), float(k2 / n2)
-
-    def reach(z: float) -> tuple[float, float]:
-        (low1, high1), (low2, high2) = _score_interval(first, n1, z), _score_interval(second, n2, z)
-        return math.hypot(first - low1, high2 - second), math.hypot(high1 - first, second - low2)
-
-    difference = first - second
-    down, up = reach(z_critical(alpha))
-    towards_zero = 0 if difference > 0 else 1
-    z_touching_zero = solve(lambda z: reach(z)[towards_zero], abs(difference), 0, 40) if difference else 0.0
-    return Estimate(difference, difference - down, difference + up, z_p_value(z_touching_zero))
 
 
 def cohens_d(d: Array, alpha: float = ALPHA) -> Estimate | None:

@@ -258,6 +258,14 @@ def test_answers_run_only_so_far_ahead_of_a_stuck_judge(lab, monkeypatch):
     assert len(lab.asked) < 60
 
 
+def test_only_so_much_text_is_with_the_judge_at_once(lab, monkeypatch):
+    monkeypatch.setattr(window, "_HELD_CHARS", 20_000)
+    lab.world.answer, lab.world.latency = lambda call: "x" * 2000, {"claude-sonnet-5-6": 0.2}
+
+    assert lab.run(lab.tasks(20)).status == "complete"
+    assert 1 < lab.sim.peak["claude-sonnet-5-6"] <= 5
+
+
 def test_limits_in_the_headers_reach_the_pacer(lab):
     lab.world.rate_limit, lab.world.announce, lab.world.burst = 200, True, 0.2
 

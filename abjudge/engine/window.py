@@ -13,8 +13,8 @@ class Window:
 
     def __init__(self, width: int) -> None:
         self._width = width  # cells that are waiting for their answers
-        self._answering = self._open = self._held = 0
-        self._room = asyncio.Event()
+        self._answering = self._open = self._held = self._judged = 0
+        self._room, self._freed, self._turn = asyncio.Event(), asyncio.Event(), asyncio.Lock()
 
     async def enter(self) -> None:
         while (
@@ -27,15 +27,23 @@ class Window:
         self._answering += 1
         self._open += 1
 
-    def answered(self, chars: int) -> None:
+    async def answered(self, chars: int) -> None:
+        """Wait until the cell may be judged, which copies its answers several times over."""
         self._answering -= 1
         self._held += chars
         self._room.set()
+        async with self._turn:
+            while self._judged > _HELD_CHARS:
+                self._freed.clear()
+                await self._freed.wait()
+        self._judged += chars
 
     def leave(self, chars: int) -> None:
         self._open -= 1
         self._held -= chars
+        self._judged -= chars
         self._room.set()
+        self._freed.set()
 
 
 class Allowance:

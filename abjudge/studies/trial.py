@@ -62,7 +62,7 @@ class Trial:
 
         async def play_cell(number: int, cell: Cell, openings: dict[str, Opening], worst: tuple[float, int]) -> None:
             await self._answer(cell, openings)
-            window.answered(size := sum(len(answer.text) for answer in cell.answers.values()))
+            await window.answered(size := sum(len(answer.text) for answer in cell.answers.values()))
             await self._assess(cell)
             window.leave(size)
             failures = cell.failures()

@@ -270,6 +270,18 @@ def test_the_form_with_no_file(lab):
     assert "p.mdd" in lab.cli("run", "--prompt", "p.mdd", "--tasks", "t.txt", "--subject", SUBJECT).stderr
 
 
+def test_a_next_step_works_on_the_runs_own_experiment(lab):
+    lab.write(lab.tasks(12))
+    (lab.folder / "abjudge.toml").rename("other.toml")
+    (lab.folder / "t.txt").write_text("".join(f"Dilemma {n}?\n" for n in range(12)))
+    named, fileless = abjudge.run("other.toml"), abjudge.run(abjudge.quick(PROMPT, "t.txt", SUBJECT, JUDGE))
+    steps = [{finding.kind: finding.next_step for finding in result.findings} for result in (named, fileless)]
+
+    assert steps[0]["underpowered"].endswith("abjudge generate other.toml")
+    assert steps[1]["underpowered"].endswith(f"abjudge generate {abjudge.clone(fileless.run).name}")
+    assert f"abjudge clone {fileless.run}" in steps[1]["no-negative-controls"]
+
+
 def test_the_async_twin_works_inside_a_running_loop(lab):
     lab.write(lab.tasks(3))
 

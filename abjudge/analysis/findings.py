@@ -4,6 +4,7 @@ A tool that cries wolf is ignored, so the checks for bias share one budget of fa
 is tested at the verdict's own level; each other kind gets LEVEL, divided among its tests.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,7 @@ import numpy as np
 from abjudge.analysis import judges, words
 from abjudge.analysis.comparisons import log_length_ratio
 from abjudge.analysis.frame import Frame, both_known, by_task, known
+from abjudge.experiment.load import DEFAULT_FILE
 from abjudge.result import ALL, NEGATIVE, TARGET, Comparison, Contrast, Finding, FlagRate, Result
 from abjudge.stats import contrasts, estimates, planning
 from abjudge.store import runs
@@ -21,6 +23,7 @@ LEVEL = 0.005
 _FLAG_LEVEL = 0.02  # the exact test that it is used with spends far less than this
 _NOTICEABLE, _LONG = 1.1, 1.2  # length ratios: one that matters if the judge is seen to care, and one that may anyway
 _POOR_KAPPA = 0.2
+_READS_FILE = r"abjudge (study|generate|run)\b"
 KINDS = (  # most important first
     "selected-tasks", "false-positives", "negative-control-effect", "missing-pairs", "model-drift", "length-confound",
     "source-confound", "judge-disagreement", "model-difference", "style-signature", "position-bias",
@@ -53,7 +56,18 @@ def findings(frame: Frame, result: Result, flags: Sequence[tuple[FlagRate, int, 
         if frame.experiment.imported:
             step = "If a category is one, import the file again with --negative-control."
         notes.append(("no-negative-controls", message, step))
-    return in_order([Finding(kind=kind, message=message, next_step=step) for kind, message, step in notes])
+    return in_order([Finding(kind=kind, message=text, next_step=_on_file(frame, step)) for kind, text, step in notes])
+
+
+def _on_file(frame: Frame, step: str) -> str:
+    """A step that needs the experiment file must name this run's own, or say how to get one."""
+    run = frame.run
+    if frame.experiment.imported or not re.search(rf"{_READS_FILE}|\bset \w+ = ", step):
+        return step
+    name = run.file.name if run.file else f"clone-{run.id}.toml"
+    if name != DEFAULT_FILE:
+        step = re.sub(_READS_FILE, lambda command: f"{command[0]} {words.quoted(name)}", step)
+    return step if run.file else f"Write an experiment file with `abjudge clone {run.id}`. {step}"
 
 
 def _passes(p: float | None, tests: int) -> bool:

@@ -136,7 +136,7 @@ def ablation(cut: Ablation) -> str:
         f"It is shown to keep at least {cut.keep:.0%}." if cut.outcome == "confirmed" else f"Unconfirmed: {cut.note}"
     )
     size = percent(len(cut.shortest) / cut.full_chars)
-    return f"A prompt {size} as long as {cut.arm} retains {kept} of its effect. {claim}"
+    return f"A prompt {size} as long as the full one retains {kept} of its effect. {claim}"
 
 
 def placebo(against_control: Comparison, prompt_over_it: Comparison) -> str:

@@ -191,6 +191,14 @@ def test_history_shows_when_a_case_began_to_fail_and_what_changed(lab):
     assert (record["failures"]["full"], record["models"]) == (["t0", "t1"], {SUBJECT: ["luna-march"]})
 
 
+def test_an_arm_that_comes_or_goes_is_a_change(lab):
+    rows, arms = lab.tasks(2, must="ok"), {"full": {"prepend": PROMPT}, "short": {"prepend": "Think."}}
+    one, two = lab.run(rows, judges=None).run, lab.run(rows, judges=None, arms=arms).run
+
+    assert abjudge.compare(one, two).changes == ["prompt: short was added"]
+    assert abjudge.compare(two, one).changes == ["prompt: short was removed"]
+
+
 @pytest.mark.parametrize("to", [None, "elsewhere"])
 def test_a_clone_loads_as_the_same_experiment(lab, to):
     (lab.folder / "policy.md").write_text("Policy.")

@@ -23,7 +23,7 @@ LEVEL = 0.005
 _FLAG_LEVEL = 0.02  # the exact test that it is used with spends far less than this
 _NOTICEABLE, _LONG = 1.1, 1.2  # length ratios: one that matters if the judge is seen to care, and one that may anyway
 _POOR_KAPPA = 0.2
-_READS_FILE = r"abjudge (study|generate|run)\b"
+_READS_FILE = re.compile(r"abjudge (study|generate|run)\b")
 KINDS = (  # most important first
     "selected-tasks", "false-positives", "negative-control-effect", "missing-pairs", "model-drift", "length-confound",
     "source-confound", "judge-disagreement", "model-difference", "style-signature", "position-bias",
@@ -62,12 +62,14 @@ def findings(frame: Frame, result: Result, flags: Sequence[tuple[FlagRate, int, 
 def _on_file(frame: Frame, step: str) -> str:
     """A step that needs the experiment file must name this run's own, or say how to get one."""
     run = frame.run
-    if frame.experiment.imported or not re.search(rf"{_READS_FILE}|\bset \w+ = ", step):
+    if frame.experiment.imported or (run.file and run.file.name == DEFAULT_FILE):
         return step
-    name = run.file.name if run.file else f"clone-{run.id}.toml"
-    if name != DEFAULT_FILE:
-        step = re.sub(_READS_FILE, lambda command: f"{command[0]} {words.quoted(name)}", step)
-    return step if run.file else f"Write an experiment file with `abjudge clone {run.id}`. {step}"
+    if run.file:
+        name = words.quoted(run.file.name)
+        return _READS_FILE.sub(lambda command: f"{command[0]} {name}", step)
+    if re.search(r"\bset \w+ = ", step):
+        return f"{step} For an experiment file to edit: abjudge clone {run.id}"
+    return _READS_FILE.sub(rf"abjudge clone {run.id} && \g<0> clone-{run.id}.toml", step)
 
 
 def _passes(p: float | None, tests: int) -> bool:

@@ -58,11 +58,10 @@ class RunComparison(Part):
 def changes(store: Store, old: Run, new: Run) -> list[str]:
     """Each begins with its kind: prompt, model, setting, tasks, judging, code or model-drift."""
     before, after = experiment_of(store, old), experiment_of(store, new)
-    found = [
-        text
-        for name, was in _matched(before, after).items()
-        for text in _arm_changes(name, before.arms[was], after.arms[name])
-    ]
+    matched = _matched(before, after)
+    found = [text for name, was in matched.items() for text in _arm_changes(name, before.arms[was], after.arms[name])]
+    found += [f"prompt: {name} was added" for name in after.arms if name not in matched]
+    found += [f"prompt: {name} was removed" for name in before.arms if name not in matched.values()]
     if old.tasks_version != new.tasks_version:
         found.append(f"tasks: {old.tasks_version} ({old.tasks}) became {new.tasks_version} ({new.tasks})")
     method = ("judges", "rubric", "judge_context", "graders", "checks", "refusal", "orders", "repeats")

@@ -13,7 +13,7 @@ import numpy as np
 from abjudge.analysis import judges, words
 from abjudge.analysis.comparisons import log_length_ratio
 from abjudge.analysis.frame import Frame, both_known, by_task, known
-from abjudge.experiment.load import DEFAULT_FILE
+from abjudge.experiment.spec import DEFAULT_FILE
 from abjudge.result import ALL, NEGATIVE, TARGET, Comparison, Contrast, Finding, FlagRate, Result
 from abjudge.stats import contrasts, estimates, planning
 from abjudge.store import runs
@@ -69,7 +69,7 @@ def _on_file(frame: Frame, step: str) -> str:
         return _READS_FILE.sub(lambda command: f"{command[0]} {name}", step)
     if re.search(r"\bset \w+ = ", step):
         return f"{step} For an experiment file to edit: abjudge clone {run.id}"
-    return _READS_FILE.sub(rf"abjudge clone {run.id} && \g<0> clone-{run.id}.toml", step)
+    return _READS_FILE.sub(rf"abjudge clone {run.id} && \g<0> {run.clone_file.name}", step)
 
 
 def _passes(p: float | None, tests: int) -> bool:

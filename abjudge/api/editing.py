@@ -11,8 +11,8 @@ from abjudge.content import digest, write_whole
 from abjudge.errors import InputError
 from abjudge.experiment import starter, unload
 from abjudge.experiment.files import read_text, read_toml
-from abjudge.experiment.load import DEFAULT_FILE, task_paths
-from abjudge.experiment.spec import ExperimentFile
+from abjudge.experiment.load import task_paths
+from abjudge.experiment.spec import DEFAULT_FILE, ExperimentFile
 from abjudge.experiment.tasks import read_tasks
 from abjudge.experiment.validation import validated
 from abjudge.result import Result
@@ -39,7 +39,7 @@ def clone(run: str | None = None, *, to: str | Path | None = None, db: Db = None
         setup, _ = restored(store, stored)
     if setup.experiment.imported:
         raise InputError(f"Run {stored.id} was imported, so it has no experiment to clone.")
-    file = Path(to) if to else setup.folder / f"clone-{stored.id}.toml"
+    file = Path(to) if to else stored.clone_file
     file = file if file.suffix == ".toml" else file / DEFAULT_FILE
     _write_new({file.parent / name: text for name, text in unload.files(setup, file.name).items()})
     return file

@@ -12,7 +12,8 @@ from abjudge.api.publish import publish
 from abjudge.errors import InputError
 from abjudge.experiment.experiment import Setup
 from abjudge.experiment.files import read_text
-from abjudge.experiment.load import DEFAULT_FILE, build, load, task_paths
+from abjudge.experiment.load import build, load, task_paths
+from abjudge.experiment.spec import DEFAULT_FILE
 from abjudge.experiment.task import INPUT_KEYS, column_key
 from abjudge.experiment.tasks import read_tasks
 from abjudge.experiment.template import variables

@@ -15,7 +15,7 @@ from abjudge.experiment.coherence import model_problems, problems
 from abjudge.experiment.experiment import Experiment, Setup
 from abjudge.experiment.files import read_text, read_toml
 from abjudge.experiment.rubric import read_rubric
-from abjudge.experiment.spec import ArmTable, ExperimentFile, GraderTable, Method
+from abjudge.experiment.spec import DEFAULT_FILE, ArmTable, ExperimentFile, GraderTable, Method
 from abjudge.experiment.task import Task, column_key
 from abjudge.experiment.tasks import read_tasks
 from abjudge.experiment.template import variables
@@ -23,8 +23,6 @@ from abjudge.experiment.validation import validated
 from abjudge.experiment.versions import Versions
 from abjudge.models import function
 from abjudge.models.types import Model, Sampling, Settings
-
-DEFAULT_FILE = "abjudge.toml"
 
 
 def load(file: str | Path | None = None) -> Setup:

@@ -6,6 +6,8 @@ from pydantic import BeforeValidator, Field
 
 from abjudge.models.types import Settings, Strict
 
+DEFAULT_FILE = "abjudge.toml"
+
 
 def _as_text(value: object) -> object:
     if isinstance(value, bool):

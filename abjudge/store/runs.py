@@ -42,6 +42,10 @@ class Run:
         return self.folder / "reports" / f"{self.id}.html"
 
     @property
+    def clone_file(self) -> Path:
+        return self.folder / f"clone-{self.id}.toml"
+
+    @property
     def finished(self) -> bool:
         return self.status in ("complete", "stopped-early")
 

@@ -14,7 +14,7 @@ class Window:
     def __init__(self, width: int) -> None:
         self._width = width  # cells that are waiting for their answers
         self._answering = self._open = self._held = self._judged = 0
-        self._room, self._freed, self._turn = asyncio.Event(), asyncio.Event(), asyncio.Lock()
+        self._room, self._turn = asyncio.Event(), asyncio.Lock()
 
     async def enter(self) -> None:
         while (
@@ -34,8 +34,8 @@ class Window:
         self._room.set()
         async with self._turn:
             while self._judged > _HELD_CHARS:
-                self._freed.clear()
-                await self._freed.wait()
+                self._room.clear()
+                await self._room.wait()
         self._judged += chars
 
     def leave(self, chars: int) -> None:
@@ -43,7 +43,6 @@ class Window:
         self._held -= chars
         self._judged -= chars
         self._room.set()
-        self._freed.set()
 
 
 class Allowance:
